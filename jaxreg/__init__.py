@@ -1,0 +1,37 @@
+"""R's regression functions as pure, jitted JAX functions."""
+
+from jaxreg._base.status import ConvergenceWarning, Status
+from jaxreg._cv.api import elastic_net_cv, lasso_cv, ridge_cv
+from jaxreg._cv.result import CrossValidation
+from jaxreg._cv.schemes import (
+    ForwardInTime,
+    GroupKFold,
+    HoldOut,
+    KFold,
+    Labels,
+    LeaveOneOut,
+    LeaveQOut,
+)
+from jaxreg._path.api import elastic_net, lasso, ridge
+from jaxreg._path.result import Path, RidgePath
+
+__all__ = [
+    "ConvergenceWarning",
+    "CrossValidation",
+    "ForwardInTime",
+    "GroupKFold",
+    "HoldOut",
+    "KFold",
+    "Labels",
+    "LeaveOneOut",
+    "LeaveQOut",
+    "Path",
+    "RidgePath",
+    "Status",
+    "elastic_net",
+    "elastic_net_cv",
+    "lasso",
+    "lasso_cv",
+    "ridge",
+    "ridge_cv",
+]

@@ -1,0 +1,129 @@
+"""Turning arguments into arrays. Wrong types and shapes raise here, while tracing."""
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpy.typing as npt
+from jax import Array
+
+ArrayLike: TypeAlias = Array | npt.ArrayLike
+
+MAX_ENTRIES = 2**31 - 1  # JAX indexes with 32 bits
+_ALIGNMENT = 64  # XLA's CPU runtime borrows host memory that is aligned to this many bytes
+_LARGE = 2**20  # bytes
+
+
+def is_traced(x: Any) -> bool:
+    return isinstance(x, jax.core.Tracer)
+
+
+def numbers(name: str, value: Any) -> Any:
+    """`value` as a NumPy or JAX array of real numbers, with its data left where it is."""
+    if not isinstance(value, Array):
+        if isinstance(value, list | tuple) and any(map(is_traced, value)):
+            return jnp.asarray(value)
+        if np.ma.is_masked(value):
+            position = np.argwhere(np.ma.getmaskarray(value))[0].tolist()
+            raise ValueError(f"{name}{position} is masked. Drop or fill the missing values.")
+        try:
+            array = np.asarray(value)
+            value = array.astype(float) if array.dtype == object else array
+        except (TypeError, ValueError) as error:
+            raise TypeError(
+                f"{name} must be a dense, rectangular array of numbers, but this "
+                f"{type(value).__name__} is not: {error}"
+            ) from None
+    if not any(jnp.issubdtype(value.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
+        kind = "text" if value.dtype.kind in "SUT" else value.dtype
+        raise TypeError(f"{name} must hold real numbers, not {kind}.")
+    return value
+
+
+def matrix(name: str, value: Any) -> Any:
+    array = numbers(name, value)
+    if array.ndim != 2:
+        hint = f" For one predictor, pass {name}.reshape(-1, 1)." if array.ndim == 1 else ""
+        hint += " For a batch, use jax.vmap." if array.ndim > 2 else ""
+        raise ValueError(f"{name} must have shape (rows, columns), not {array.shape}.{hint}")
+    if 0 in array.shape:
+        raise ValueError(f"{name} must have at least one row and one column, not {array.shape}.")
+    if math.prod(array.shape) > MAX_ENTRIES:
+        raise ValueError(
+            f"{name} has shape {array.shape}, more than the limit of {MAX_ENTRIES:,} entries."
+        )
+    return array
+
+
+def vector(name: str, value: Any, length: int, per: str, *, or_scalar: bool = False) -> Any:
+    """One value per row or column of X. A single column is taken as a vector."""
+    array = numbers(name, value)
+    if array.shape not in [(length,), (length, 1)] and not (or_scalar and array.ndim == 0):
+        raise ValueError(
+            f"{name} must have one value per {per} of X, shape ({length},), not {array.shape}."
+        )
+    return array[:, 0] if array.ndim == 2 else array
+
+
+def scalar(name: str, value: Any) -> Any:
+    array = numbers(name, value)
+    if array.ndim:
+        raise ValueError(f"{name} must be a single number, not an array of shape {array.shape}.")
+    return array
+
+
+def count(name: str, value: Any, minimum: int = 1) -> int:
+    """A whole number that sets a shape, and so cannot be traced."""
+    if is_traced(value):
+        raise TypeError(f"{name} sets a shape, so it must be static under jit and vmap.")
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a whole number, not {value!r}.") from None
+    if number < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {number}.")
+    return number
+
+
+def flag(name: str, value: Any) -> bool:
+    if is_traced(value):
+        raise TypeError(f"{name} chooses the program, so it must be static under jit and vmap.")
+    if not isinstance(value, int | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def choice(name: str, value: Any, options: Iterable[str]) -> str:
+    options = list(options)
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
+    return value
+
+
+def float_dtype(*arrays: Any) -> np.dtype:
+    """The dtype of a fit: the widest float among `arrays`, and at least float32."""
+    floats = [a.dtype for a in arrays if jnp.issubdtype(a.dtype, jnp.floating)]
+    single = bool(floats) and all(dtype.itemsize <= 4 for dtype in floats)
+    return jax.dtypes.canonicalize_dtype(np.float32 if single else np.float64)
+
+
+def as_dtype(array: Any, dtype: np.dtype) -> Any:
+    """`array` in `dtype`, ready to be passed to a jitted function."""
+    if isinstance(array, Array):
+        # An explicit dtype also drops weak typing, which would compile a second program.
+        ready = array.dtype == dtype and not jax.typeof(array).weak_type
+        return array if ready else jnp.asarray(array, dtype)
+    with np.errstate(over="ignore"):  # what overflows is reported as infinite
+        if array.nbytes < _LARGE:
+            return array.astype(dtype)
+        # JAX would copy a misaligned array too, but several times slower: NumPy gets huge pages.
+        size = array.size * dtype.itemsize
+        memory = np.empty(size + _ALIGNMENT, np.uint8)
+        start = -memory.ctypes.data % _ALIGNMENT
+        aligned = memory[start : start + size].view(dtype).reshape(array.shape)
+        np.copyto(aligned, array, casting="unsafe")
+    return aligned

@@ -1,0 +1,1 @@
+"""Cross-validation: schemes, held-out scores and the choice of lambda."""

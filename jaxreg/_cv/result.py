@@ -1,0 +1,60 @@
+"""The result of a cross-validation."""
+
+from typing import Literal
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._base import inputs
+from jaxreg._base.inputs import ArrayLike
+from jaxreg._base.pytree import pytree, static
+from jaxreg._path.result import Path
+
+
+@pytree
+class CrossValidation:
+    """Held-out scores along a path, and the path fitted to all rows."""
+
+    path: Path
+    mean: Array  # (k,) weighted mean held-out loss
+    se: Array  # (k,) its standard error
+    status: Array  # (k,) `Status` codes, over the path and every split
+    index_min: Array  # () the position of `lambda_min` in `lambdas`; k if no lambda has a score
+    index_1se: Array  # ()
+    lambda_min: Array  # () the largest lambda with the least mean
+    lambda_1se: Array  # () the largest lambda within one standard error of that
+    held_out: Array | None  # (m, k) predictions, if asked for
+    held_out_rows: Array | None  # (m,) the row of each, ascending
+    measure: str = static()
+
+    @property
+    def lambdas(self) -> Array:
+        return self.path.lambdas
+
+    def best(self, rule: Literal["min", "1se"] = "min") -> Path:
+        """The fit to all rows at `lambda_min` or `lambda_1se`."""
+        index = (
+            self.index_min
+            if inputs.choice("rule", rule, ["min", "1se"]) == "min"
+            else self.index_1se
+        )
+        return self.path.at(index) if self.path.has_lambda_axis else self.path
+
+    def predict(
+        self, X: ArrayLike, *, rule: Literal["min", "1se"] = "min", offset: ArrayLike | None = None
+    ) -> Array:
+        """(n,) predictions at `lambda_min` or `lambda_1se`."""
+        return self.best(rule).predict(X, offset=offset)
+
+
+def choose(lambdas: Array, mean: Array, se: Array, usable: Array) -> tuple[Array, Array]:
+    """The positions of `lambda_min` and `lambda_1se` among the usable; len(lambdas) if none is."""
+
+    def largest(candidates: Array) -> Array:
+        index = jnp.argmax(jnp.where(candidates, lambdas, -1)).astype(jnp.int32)
+        return jnp.where(candidates.any(), index, len(lambdas))
+
+    least = jnp.where(usable, mean, jnp.inf).min()
+    best = largest(usable & (mean == least))
+    margin = jnp.nan_to_num(se[best], nan=0.0)
+    return best, largest(usable & (mean <= least + margin))

@@ -1,0 +1,295 @@
+"""Ways to split rows into training and held-out sets."""
+
+import abc
+import dataclasses
+import itertools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxreg._base import inputs
+from jaxreg._base.inputs import ArrayLike
+from jaxreg._cv.splits import Splits
+
+MAX_SPLITS = 100_000  # for leave-q-out, whose splits multiply so quickly
+_MOST_BLOCKS = 32  # each block keeps a p-by-p matrix
+
+
+class Scheme(abc.ABC):
+    """A rule for splitting rows. Schemes that shuffle use `key`, or a fixed shuffle without one."""
+
+    @abc.abstractmethod
+    def layout(self, n: int, key: Array | None) -> Splits:
+        """The splits of n rows, in the form that the fitting code takes."""
+
+    def indices(self, n: int, key: Array | None = None) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The training rows and the held-out rows of each split, as cross-validation uses them."""
+        splits = self.layout(n, key)
+        order, pairs = np.asarray(splits.order), []
+        for split, (start, stop) in enumerate(np.asarray(splits.test)):
+            if splits.train is None:
+                train = np.setdiff1d(np.arange(n), order[start:stop])
+            else:
+                train = np.sort(order[slice(*splits.train[split])])
+            pairs.append((train, np.sort(order[start:stop])))
+        return pairs
+
+
+def _splits(
+    order: Any, test: Any, *, typical: int, train: Any = None, edges: Any = None, **given: Any
+) -> Splits:
+    def integers(values: Any) -> Any:
+        return None if values is None else values.astype(np.int32)
+
+    defaults = {"count": np.int32(len(test)), "valid": np.True_, "held_out": (0, len(order))}
+    ranges = map(integers, (order, test, train, edges))
+    return Splits(*ranges, typical=int(typical), **(defaults | given))
+
+
+def _runs(edges: Any) -> Any:
+    return (jnp if inputs.is_traced(edges) else np).stack([edges[:-1], edges[1:]], axis=1)
+
+
+def _partition(order: Any, edges: np.ndarray, typical: int) -> Splits:
+    """Hold out each run of `order` in turn."""
+    few = len(edges) - 1 <= _MOST_BLOCKS
+    return _splits(order, _runs(edges), edges=edges if few else None, typical=typical)
+
+
+def _shuffles(n: int, repeats: int, key: Array | None) -> Any:
+    """`repeats` permutations of the rows, end to end."""
+    if key is None:
+        # NumPy guarantees this generator's stream, so the default folds never change.
+        generator = np.random.RandomState(0)
+        return np.concatenate([generator.permutation(n) for _ in range(repeats)])
+    is_key = isinstance(key, Array | np.ndarray) and (
+        jnp.issubdtype(key.dtype, jax.dtypes.prng_key) or key.dtype == np.uint32
+    )
+    if not is_key:
+        raise TypeError(f"key must be a JAX random key such as jax.random.key(0), not {key!r}.")
+    rows = np.broadcast_to(np.arange(n, dtype=np.int32), (repeats, n))
+    return jax.random.permutation(key, rows, axis=1, independent=True).ravel()
+
+
+def _even_edges(n: int, k: int) -> np.ndarray:
+    if k > n:
+        raise ValueError(f"folds asks for {k} folds, but X has only {n} rows.")
+    return np.arange(k + 1) * n // k
+
+
+@dataclasses.dataclass(frozen=True)
+class KFold(Scheme):
+    """k shuffled folds of equal size, drawn afresh `repeats` times."""
+
+    k: int = 10
+    repeats: int = 1
+
+    def __post_init__(self) -> None:
+        inputs.count("The number of folds", self.k, minimum=2)
+        inputs.count("repeats", self.repeats)
+
+    def layout(self, n: int, key: Array | None) -> Splits:
+        edges, typical = _even_edges(n, self.k), -(-n // self.k)
+        order = _shuffles(n, self.repeats, key)
+        if self.repeats == 1:
+            return _partition(order, edges, typical)
+        test = np.concatenate([_runs(edges) + n * repeat for repeat in range(self.repeats)])
+        return _splits(order, test, typical=typical)
+
+
+@dataclasses.dataclass(frozen=True)
+class HoldOut(Scheme):
+    """One split that holds out a random `fraction` of the rows."""
+
+    fraction: float = 0.25
+
+    def __post_init__(self) -> None:
+        if not 0 < self.fraction < 1:
+            raise ValueError(f"fraction must lie strictly between 0 and 1, not {self.fraction}.")
+
+    def layout(self, n: int, key: Array | None) -> Splits:
+        size = round(n * self.fraction)
+        if not 0 < size < n:
+            raise ValueError(
+                f"folds holds out {self.fraction} of {n} rows, leaving one side empty."
+            )
+        order, edges = _shuffles(n, 1, key), np.array([0, size, n])
+        return _splits(order, _runs(edges)[:1], edges=edges, typical=size, held_out=(0, size))
+
+
+@dataclasses.dataclass(frozen=True)
+class LeaveOneOut(Scheme):
+    """Hold out each row in turn. Ridge does so in closed form; see `ridge_cv`."""
+
+    def layout(self, n: int, key: Array | None) -> Splits:
+        return _partition(np.arange(n), _even_edges(n, max(n, 2)), typical=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class LeaveQOut(Scheme):
+    """Hold out every set of q rows, or only `draws` sets at random."""
+
+    q: int
+    draws: int | None = None
+
+    def __post_init__(self) -> None:
+        inputs.count("q", self.q)
+        if self.draws is not None:
+            inputs.count("draws", self.draws)
+
+    def layout(self, n: int, key: Array | None) -> Splits:
+        q = self.q
+        if q >= n:
+            raise ValueError(f"folds leaves out {q} rows, but X has only {n}.")
+        # Past 20 the count is over the limit anyway, and slow to compute.
+        count = self.draws or math.comb(n, min(q, n - q, 20))
+        if count > MAX_SPLITS:
+            raise ValueError(
+                f"folds leaves out {q} of {n} rows in more than the limit of {MAX_SPLITS:,} ways. "
+                f"Sample some with LeaveQOut({q}, draws=1000)."
+            )
+        if self.draws is None:
+            order = np.array(list(itertools.combinations(range(n), q)))
+        elif key is None:
+            generator = np.random.RandomState(0)
+            order = np.array([generator.permutation(n)[:q].copy() for _ in range(count)])
+        else:
+            order = jax.lax.map(lambda key: _shuffles(n, 1, key)[:q], jax.random.split(key, count))
+        return _splits(order.ravel(), _runs(np.arange(count + 1) * q), typical=q)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Labels(Scheme):
+    """Rows with the same label form a fold. Passing the labels as `folds` means the same."""
+
+    labels: ArrayLike
+
+    def layout(self, n: int, key: Array | None) -> Splits:
+        if inputs.is_traced(self.labels):
+            return _traced_partition(inputs.vector("folds", self.labels, n, "row"))
+        values, codes = _encode("folds", self.labels, n)
+        if values.dtype.kind in "if" and (bad := (values < 0) | (values % 1 != 0)).any():
+            raise ValueError(f"folds must be whole numbers from 0, but one is {values[bad][0]}.")
+        if len(values) < 2:
+            raise ValueError("folds must hold at least two different labels.")
+        edges = np.append(0, np.bincount(codes).cumsum())
+        return _partition(np.argsort(codes, kind="stable"), edges, _typical(edges))
+
+
+def _typical(edges: np.ndarray) -> int:
+    """A size that covers the folds, in steps coarse enough that new labels rarely recompile."""
+    even = -(-edges[-1] // (len(edges) - 1))
+    fits = [size for size in (even, 9 * even // 8 + 1) if size >= np.diff(edges).max()]
+    return fits[0] if fits else 3 * even // 2 + 1
+
+
+def _traced_partition(labels: Array) -> Splits:
+    """The number of folds is unknown while tracing, so there is room for one per row."""
+    n, order = len(labels), jnp.argsort(labels)
+    begins = jnp.append(True, labels[order][1:] != labels[order][:-1])
+    (edges,) = jnp.nonzero(begins, size=n + 1, fill_value=n)
+    valid = ((labels >= 0) & (labels % 1 == 0)).all()
+    count = begins.sum(dtype=jnp.int32)
+    return _splits(order, _runs(edges), typical=-(-n // 10), count=count, valid=valid)
+
+
+def _encode(name: str, labels: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels, and the position of each row's label among them."""
+    if inputs.is_traced(labels):
+        raise TypeError(f"{name} must be concrete. Under jit, pass traced fold labels as `folds`.")
+    array = np.asarray(labels)
+    if array.shape not in [(n,), (n, 1)]:
+        raise ValueError(
+            f"{name} must have one label per row of X, shape ({n},), not {array.shape}."
+        )
+    try:
+        values, codes = np.unique(array.ravel(), return_inverse=True)
+        missing = values != values
+    except TypeError as error:
+        raise TypeError(f"{name} must be labels of one type, none missing: {error}") from None
+    if missing.any():
+        raise ValueError(f"{name}[{missing[codes].argmax()}] is missing.")
+    return values, codes
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class GroupKFold(Scheme):
+    """k folds of like size that never split a group. `groups` has one label of any type per row."""
+
+    groups: ArrayLike
+    k: int = 10
+
+    def __post_init__(self) -> None:
+        inputs.count("The number of folds", self.k, minimum=2)
+
+    def layout(self, n: int, key: Array | None) -> Splits:
+        values, codes = _encode("groups", self.groups, n)
+        if len(values) < self.k:
+            raise ValueError(f"folds asks for {self.k} folds of only {len(values)} groups.")
+        # Deal the groups out from the largest down, back and forth; equal ones in random order.
+        shuffle = _shuffles(len(values), 1, key)
+        xp: Any = jnp if inputs.is_traced(shuffle) else np
+        shuffle = xp.asarray(shuffle)
+        by_size = shuffle[xp.argsort(-xp.asarray(np.bincount(codes))[shuffle], stable=True)]
+        turn = np.arange(len(values)) % (2 * self.k)
+        fold = np.minimum(turn, 2 * self.k - 1 - turn)
+        sizes = np.bincount(fold, np.sort(np.bincount(codes))[::-1]).astype(int)
+        labels, edges = xp.asarray(fold)[xp.argsort(by_size)][codes], np.append(0, sizes.cumsum())
+        return _partition(xp.argsort(labels, stable=True), edges, _typical(edges))
+
+
+@dataclasses.dataclass(frozen=True)
+class ForwardInTime(Scheme):
+    """For rows in time order: cut them into k + 1 spans, and predict each later one from its past.
+
+    `gap` rows are skipped before each held-out span. `window` limits training to that many rows.
+    """
+
+    k: int = 5
+    gap: int = 0
+    window: int | None = None
+
+    def __post_init__(self) -> None:
+        inputs.count("The number of folds", self.k)
+        inputs.count("gap", self.gap, minimum=0)
+        if self.window is not None:
+            inputs.count("window", self.window)
+
+    def layout(self, n: int, key: Array | None) -> Splits:
+        size = n // (self.k + 1)
+        first = n - self.k * size
+        if size == 0 or first <= self.gap:
+            raise ValueError(f"folds is {self}, which needs more than the {n} rows of X.")
+        test = _runs(np.arange(first, n + 1, size))
+        stop = test[:, 0] - self.gap
+        train = np.stack([np.maximum(stop - (self.window or n), 0), stop], axis=1)
+        edges = np.unique([0, *test.ravel(), *train.ravel()])
+        few = len(edges) - 1 <= _MOST_BLOCKS
+        return _splits(
+            np.arange(n),
+            test,
+            train=train,
+            edges=edges if few else None,
+            typical=size,
+            held_out=(first, n),
+        )
+
+
+def as_scheme(folds: int | ArrayLike | Scheme) -> Scheme:
+    if isinstance(folds, Scheme):
+        return folds
+    if inputs.is_traced(folds) and np.ndim(folds) == 0:
+        raise TypeError("A count of folds sets a shape, so it must be static under jit and vmap.")
+    if np.ndim(folds) > 0:
+        return Labels(folds)
+    try:
+        return KFold(inputs.count("folds", folds, minimum=2))
+    except TypeError:
+        raise TypeError(
+            "folds must be a count, one label per row, or one of jaxreg's schemes such as "
+            f"jaxreg.KFold(5), not {folds!r}."
+        ) from None

@@ -1,0 +1,102 @@
+"""The objective on each split's training rows, without a copy of X per split."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._base import control
+from jaxreg._base.numeric import entry
+from jaxreg._base.pytree import select
+from jaxreg._cv.splits import Splits
+from jaxreg._model.data import Data, Rows
+from jaxreg._model.gram import gram_problem
+from jaxreg._model.moments import Moments, moments_of, pool
+from jaxreg._model.wide import Columns, wide_problem
+from jaxreg._path.driver import is_wide
+from jaxreg._path.objective import Objective, objective
+from jaxreg._path.request import Request
+
+_LEAST_SHARE = 1 / 16  # of a column's scatter that must remain for subtraction to be accurate
+
+
+class Training(NamedTuple):
+    objective: Objective
+    weight: Array  # the training rows' share of the total weight
+    moments: Moments | None  # of the training rows
+    test_moments: Moments | None  # of the held-out rows; weight 0 if they are not at hand
+
+
+# Takes a split's number; `Splits.count` stands for all rows.
+Trainer: TypeAlias = Callable[[Array], Training]
+
+
+def make_trainer(request: Request, data: Data, splits: Splits) -> Trainer:
+    """Do the work that all splits share."""
+    if is_wide(request):
+        return _from_columns(request, data, splits)
+    moments = _by_subtraction(data, splits) if splits.edges is None else _by_pooling(data, splits)
+
+    def trainer(split: Array) -> Training:
+        train, test = moments(split)
+        problem = gram_problem(train, data.peak, request.intercept)
+        return Training(objective(request, *problem), train.weight, train, test)
+
+    return trainer
+
+
+def _from_columns(request: Request, data: Data, splits: Splits) -> Trainer:
+    columns = Columns.of(data)
+
+    def trainer(split: Array) -> Training:
+        weights = splits.training_weights(split, data.weights)
+        problem = wide_problem(columns, weights, data.peak, request.intercept)
+        return Training(objective(request, *problem), weights.sum(), None, None)
+
+    return trainer
+
+
+def _by_pooling(data: Data, splits: Splits) -> Callable[[Array], tuple[Moments, Moments]]:
+    """One pass over the rows gives each block's moments, and training sets add them up."""
+    edges = jnp.asarray(splits.edges)
+    starts, stops = edges[:-1], edges[1:]
+    blocks = lax.map(
+        lambda ends: moments_of(data, Rows(splits.order, *ends, splits.typical)), (starts, stops)
+    )
+
+    def moments(split: Array) -> tuple[Moments, Moments]:
+        start, stop = entry(splits.test, split)
+        block = (starts < start).sum(dtype=jnp.int32)
+        test = jax.tree.map(lambda stack: entry(stack, block), blocks)
+        test = dataclasses.replace(
+            test, weight=jnp.where(entry(stops, block) == stop, test.weight, 0)
+        )
+        return pool(blocks, splits.trains_at(split, starts)), test
+
+    return moments
+
+
+def _by_subtraction(data: Data, splits: Splits) -> Callable[[Array], tuple[Moments, Moments]]:
+    """For many splits: take each held-out set from the total, unless that would cancel digits."""
+    total = moments_of(data, Rows.all(data))
+
+    def moments(split: Array) -> tuple[Moments, Moments]:
+        test = moments_of(data, splits.test_rows(split))
+        is_split = split < splits.count
+        train = select(is_split, total - test, total)
+        cancelled = (train.weight < _LEAST_SHARE) | jnp.any(
+            jnp.diagonal(train.scatter) < _LEAST_SHARE * jnp.diagonal(total.scatter)
+        )
+        afresh = is_split & (cancelled | (splits.train is not None))
+
+        def from_rows(train: Moments) -> Moments:
+            rows = dataclasses.replace(data, weights=splits.training_weights(split, data.weights))
+            return moments_of(rows, Rows.all(data))
+
+        return control.once_if(afresh, from_rows, train), test
+
+    return moments

@@ -1,0 +1,1 @@
+"""What is minimised: the data, its standardised loss and the penalty."""

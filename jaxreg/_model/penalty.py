@@ -1,0 +1,78 @@
+"""The elastic-net penalty with bounds, in the solvers' coordinates, and the test of optimality."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._base.numeric import entry, eps, max_abs
+from jaxreg._base.pytree import pytree
+
+_ROUNDING = 4  # error of a computed score, in eps per unit of the terms that it sums
+
+
+@pytree
+class Penalty:
+    """lam * sum(l1 |coef| + l2 coef^2 / 2), on lower <= coef <= upper.
+
+    Methods take `coef` and `score` of shape (..., p), and `lam` of shape (...). `score` is minus
+    the gradient of the loss alone. A column is excluded by bounds of 0 on both sides.
+    """
+
+    l1: Array  # (p,)
+    l2: Array  # (p,)
+    lower: Array  # (p,)
+    upper: Array  # (p,)
+    lambda_unit: Array  # (p,) the size of a score that is 1 in the user's objective
+    score_scale: Array  # () the largest score at coef = 0
+    tol: Array  # ()
+
+    def _map_columns(self, function: Callable[[Array], Array]) -> "Penalty":
+        names = ("l1", "l2", "lower", "upper", "lambda_unit")
+        return dataclasses.replace(self, **{name: function(getattr(self, name)) for name in names})
+
+    def restrict(self, index: Array) -> "Penalty":
+        """The penalty on the columns in `index` alone."""
+        return self._map_columns(lambda values: values[index])
+
+    def column(self, j: Array) -> "Penalty":
+        """The penalty on column `j` alone, without the gather that `restrict` takes."""
+        return self._map_columns(lambda values: entry(values, j)[None])
+
+    def exclude(self, excluded: Array) -> "Penalty":
+        lower, upper = (jnp.where(excluded, 0, bound) for bound in (self.lower, self.upper))
+        return dataclasses.replace(self, lower=lower, upper=upper)
+
+    def minimise(self, pull: Array, curvature: Array, lam: Array) -> Array:
+        """The proximal step: argmin of curvature * coef^2 / 2 - pull * coef + penalty."""
+        threshold = lam[..., None] * self.l1
+        shrunk = pull - jnp.clip(pull, -threshold, threshold)
+        return jnp.clip(shrunk / (curvature + lam[..., None] * self.l2), self.lower, self.upper)
+
+    def balance(self, coef: Array, l1: Array) -> tuple[Array, Array]:
+        """The interval of scores, net of the ridge term, that L1 weights `l1` hold at `coef`."""
+        floor = jnp.where(coef <= self.lower, -jnp.inf, jnp.where(coef > 0, l1, -l1))
+        ceiling = jnp.where(coef >= self.upper, jnp.inf, jnp.where(coef < 0, -l1, l1))
+        return floor, ceiling
+
+    def violation(self, coef: Array, score: Array, lam: Array) -> Array:
+        """(..., p) how far each score lies outside its interval; negative inside it."""
+        floor, ceiling = self.balance(coef, lam[..., None] * self.l1)
+        net = score - lam[..., None] * self.l2 * coef
+        return jnp.maximum(floor - net, net - ceiling)
+
+    def allowance(self, coef: Array, lam: Array) -> Array:
+        """(..., p) the largest violation that counts as converged: tol * lambda, within limits.
+
+        A huge lambda must not excuse unpenalised columns, and a tiny one must not ask for more
+        than rounding leaves.
+        """
+        rounding = _ROUNDING * eps(coef) * (1 + jnp.abs(coef).sum(-1, keepdims=True))
+        wanted = self.tol * jnp.minimum(lam[..., None] * self.lambda_unit, self.score_scale)
+        return jnp.maximum(wanted, rounding)
+
+    def kkt(self, coef: Array, score: Array, lam: Array) -> Array:
+        """(...) the worst violation over lambda. A fit has converged if this is at most `tol`."""
+        violation = jnp.maximum(self.violation(coef, score, lam), 0)
+        return self.tol * max_abs(violation / self.allowance(coef, lam))

@@ -1,0 +1,1 @@
+"""The path driver and the functions that fit one path."""

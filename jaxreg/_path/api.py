@@ -1,0 +1,106 @@
+"""`lasso`, `ridge` and `elastic_net`."""
+
+from typing import Any
+
+import jax
+
+from jaxreg._base import control
+from jaxreg._base.inputs import ArrayLike
+from jaxreg._path import driver
+from jaxreg._path.report import announce, make_path
+from jaxreg._path.request import Request, make_request
+from jaxreg._path.result import Path
+
+
+def _fit(request: Request) -> Path:
+    data, input_status = driver.load(request)
+    objective = driver.full_objective(request, data)
+    grid = driver.make_grid(request, objective)
+    solution, spectrum = driver.solve(request, objective, grid.lambdas)
+    effective_df = spectrum.effective_df if spectrum else None
+    path = make_path(request, data, objective, grid, solution, effective_df, input_status)
+    return path.at(0) if request.single_lambda else path
+
+
+@jax.jit
+def _fit_compiled(request: Request) -> Path:
+    return control.per_problem(_fit)(request)
+
+
+def elastic_net(
+    X: ArrayLike,
+    y: ArrayLike,
+    lambdas: ArrayLike | None = None,
+    *,
+    l1_ratio: ArrayLike = 0.5,
+    family: str = "gaussian",
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    penalty_factor: ArrayLike | None = None,
+    lower: ArrayLike | None = None,
+    upper: ArrayLike | None = None,
+    standardize: bool = True,
+    intercept: bool = True,
+    n_lambdas: int = 100,
+    lambda_min_ratio: ArrayLike | None = None,
+    glmnet_scaling: bool = False,
+    solver: str = "auto",
+    tol: ArrayLike | None = None,
+    max_iter: int | None = None,
+) -> Path:
+    """Minimise mean loss + lambda * sum_j v_j (l1_ratio |c_j| + (1 - l1_ratio) c_j^2 / 2).
+
+    The loss is half the squared residual, its mean is weighted, and c_j is coefficient j times its
+    column's standard deviation.
+
+    Args:
+        X: (n, p) predictors, without an intercept column. A constant column gets coefficient 0.
+        y: (n,) response.
+        lambdas: (k,) penalties in any order, or a scalar for one fit without the k axis. By default
+            `n_lambdas` values, evenly spaced in log, from the least that keeps every penalised
+            coefficient at 0 down to `lambda_min_ratio` times that.
+        l1_ratio: 1 is the lasso and 0 is ridge. glmnet calls it alpha.
+        family: "gaussian".
+        weights: (n,) weights of the rows. Only their ratios affect the fit at a given lambda.
+        offset: (n,) a known term of the prediction.
+        penalty_factor: (p,) v above. 0 leaves a column unpenalised, and infinity excludes it.
+        lower, upper: Bounds on the coefficients, scalar or (p,). They must enclose 0.
+        standardize: If False, c_j is the coefficient itself, as in scikit-learn.
+        intercept: Whether to fit one. It is never penalised.
+        n_lambdas: The length of the automatic grid.
+        lambda_min_ratio: By default 1e-2 with fewer rows than columns, otherwise 1e-4.
+        glmnet_scaling: Rescale v to a mean of 1 and divide the ridge term by the standard
+            deviation of y, as glmnet does.
+        solver: "auto", "active_set", "coordinate" or "proximal_gradient". All reach one optimum.
+        tol: The largest `kkt` that counts as converged. The default depends on dtype and solver.
+        max_iter: The most steps that the solver may take at one lambda.
+
+    Returns:
+        A `Path`; from ridge's closed form, a `RidgePath`. A lambda that did not converge and a bad
+        value each set `status`. In a plain call, the first also warns and the second raises.
+    """
+    request = make_request(**locals())
+    path = _fit_compiled(request)
+    announce(request, path.lambdas, path.status)
+    return path
+
+
+def request_with_defaults(
+    X: ArrayLike, y: ArrayLike, lambdas: ArrayLike | None, options: dict[str, Any]
+) -> Request:
+    """The request that `elastic_net` would make of these arguments."""
+    defaults = elastic_net.__kwdefaults__ or {}
+    for name in options.keys() - defaults.keys():
+        hint = " glmnet's alpha is l1_ratio; scikit-learn's is lambdas." if name == "alpha" else ""
+        raise TypeError(f"There is no option called {name!r}.{hint}")
+    return make_request(X, y, lambdas, **(defaults | options))
+
+
+def lasso(X: ArrayLike, y: ArrayLike, lambdas: ArrayLike | None = None, **options: Any) -> Path:
+    """`elastic_net` with `l1_ratio=1`."""
+    return elastic_net(X, y, lambdas, l1_ratio=1.0, **options)
+
+
+def ridge(X: ArrayLike, y: ArrayLike, lambdas: ArrayLike | None = None, **options: Any) -> Path:
+    """`elastic_net` with `l1_ratio=0`."""
+    return elastic_net(X, y, lambdas, l1_ratio=0.0, **options)

@@ -1,0 +1,139 @@
+"""The arguments of a penalised fit, checked and sorted into numbers and structure."""
+
+from typing import Any, Literal
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxreg._base import inputs
+from jaxreg._base.inputs import ArrayLike
+from jaxreg._base.pytree import pytree, static
+from jaxreg._base.rules import Rule, finite
+from jaxreg._base.status import Status
+
+FIRST_ORDER = ("coordinate", "proximal_gradient")
+SOLVERS = ("auto", "active_set", *FIRST_ORDER)
+
+DATA_RULES = (
+    Rule("X", Status.BAD_X, "be finite", finite),
+    Rule("y", Status.BAD_Y, "be finite", finite),
+)
+OPTION_RULES = (
+    Rule(
+        "weights", Status.BAD_WEIGHTS, "be finite and not negative", lambda w: finite(w) & (w >= 0)
+    ),
+    Rule("weights", Status.BAD_WEIGHTS, "not all be 0", lambda w: (w > 0).any()),
+    Rule("offset", Status.BAD_OFFSET, "be finite", finite),
+    Rule(
+        "lambdas", Status.BAD_LAMBDAS, "be finite and not negative", lambda v: finite(v) & (v >= 0)
+    ),
+    Rule("lambda_min_ratio", Status.BAD_LAMBDAS, "lie in (0, 1]", lambda r: (r > 0) & (r <= 1)),
+    Rule("l1_ratio", Status.BAD_L1_RATIO, "lie in [0, 1]", lambda r: (r >= 0) & (r <= 1)),
+    Rule("penalty_factor", Status.BAD_PENALTY_FACTOR, "be 0, positive or inf", lambda v: v >= 0),
+    Rule("lower", Status.BAD_BOUNDS, "be at most 0, as bounds must enclose 0", lambda b: b <= 0),
+    Rule("upper", Status.BAD_BOUNDS, "be at least 0, as bounds must enclose 0", lambda b: b >= 0),
+    Rule("tol", Status.BAD_TOL, "be positive and finite", lambda t: finite(t) & (t > 0)),
+)
+
+
+@pytree
+class Request:
+    X: Array
+    y: Array
+    weights: Array | None
+    offset: Array | None
+    lambdas: Array | None
+    lambda_min_ratio: Array | None
+    l1_ratio: Array
+    penalty_factor: Array | None
+    lower: Array | None
+    upper: Array | None
+    tol: Array
+    max_iter: Array | None
+    # What is known of l1_ratio while tracing: the two ends have quicker methods.
+    mix: Literal["lasso", "ridge", "any"] = static()
+    n_lambdas: int = static()
+    standardize: bool = static()
+    intercept: bool = static()
+    glmnet_scaling: bool = static()
+    solver: str = static()
+
+    @property
+    def closed_form(self) -> bool:
+        unbounded = self.lower is None and self.upper is None
+        return self.mix == "ridge" and self.solver == "auto" and unbounded
+
+    @property
+    def single_lambda(self) -> bool:
+        return self.lambdas is not None and self.lambdas.ndim == 0
+
+
+def _lambdas(value: ArrayLike) -> Any:
+    lambdas = inputs.numbers("lambdas", value)
+    if lambdas.ndim > 1 or lambdas.size == 0:
+        raise ValueError(
+            f"lambdas must be a number or a vector of at least one, not of shape {lambdas.shape}."
+        )
+    return lambdas
+
+
+def make_request(
+    X: ArrayLike,
+    y: ArrayLike,
+    lambdas: ArrayLike | None,
+    *,
+    l1_ratio: ArrayLike,
+    family: str,
+    weights: ArrayLike | None,
+    offset: ArrayLike | None,
+    penalty_factor: ArrayLike | None,
+    lower: ArrayLike | None,
+    upper: ArrayLike | None,
+    standardize: bool,
+    intercept: bool,
+    n_lambdas: int,
+    lambda_min_ratio: ArrayLike | None,
+    glmnet_scaling: bool,
+    solver: str,
+    tol: ArrayLike | None,
+    max_iter: int | None,
+) -> Request:
+    inputs.choice("family", family, ["gaussian"])
+    design = inputs.matrix("X", X)
+    n, p = design.shape
+    response = inputs.vector("y", y, n, "row")
+    dtype = inputs.float_dtype(design, response)
+    mixing = inputs.scalar("l1_ratio", l1_ratio)
+    known_mixing = None if inputs.is_traced(mixing) else float(np.asarray(mixing))
+
+    def optional(check: Any, name: str, value: Any, *args: Any, **options: Any) -> Any:
+        return (
+            None if value is None else inputs.as_dtype(check(name, value, *args, **options), dtype)
+        )
+
+    if tol is None:
+        # On ill-conditioned data, first-order methods stop much further from the optimum than
+        # pivoting does at the same violation.
+        double = 1e-8 if solver in FIRST_ORDER else 1e-6
+        tol = double if dtype == np.float64 else 1e-4
+    return Request(
+        y=inputs.as_dtype(response, dtype),
+        weights=optional(inputs.vector, "weights", weights, n, "row"),
+        offset=optional(inputs.vector, "offset", offset, n, "row", or_scalar=True),
+        lambdas=None if lambdas is None else inputs.as_dtype(_lambdas(lambdas), dtype),
+        lambda_min_ratio=optional(inputs.scalar, "lambda_min_ratio", lambda_min_ratio),
+        l1_ratio=inputs.as_dtype(mixing, dtype),
+        penalty_factor=optional(inputs.vector, "penalty_factor", penalty_factor, p, "column"),
+        lower=optional(inputs.vector, "lower", lower, p, "column", or_scalar=True),
+        upper=optional(inputs.vector, "upper", upper, p, "column", or_scalar=True),
+        tol=optional(inputs.scalar, "tol", tol),
+        max_iter=None if max_iter is None else jnp.int32(inputs.count("max_iter", max_iter)),
+        mix="lasso" if known_mixing == 1 else "ridge" if known_mixing == 0 else "any",
+        n_lambdas=inputs.count("n_lambdas", n_lambdas),
+        standardize=inputs.flag("standardize", standardize),
+        intercept=inputs.flag("intercept", intercept),
+        glmnet_scaling=inputs.flag("glmnet_scaling", glmnet_scaling),
+        solver=inputs.choice("solver", solver, SOLVERS),
+        X=inputs.as_dtype(design, dtype),
+    )
