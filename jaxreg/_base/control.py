@@ -11,7 +11,6 @@ from typing import Any, TypeVar, cast
 import jax
 from jax import Array, lax
 from jax.custom_batching import custom_vmap, sequential_vmap
-from jax.experimental.scheduling_groups import xla_metadata_call
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -25,18 +24,6 @@ def lockstep() -> bool:
 def per_problem(function: F) -> F:
     """On a CPU, make `vmap(function)` a loop. `function` must not close over batched values."""
     return function if lockstep() else cast(F, sequential_vmap(function))
-
-
-def native(function: F) -> F:
-    """Ask XLA's CPU backend to compile `function`, loops included, into a single kernel.
-
-    JAX before 0.12 otherwise dispatches each small operation of a loop on its own, which takes
-    several times longer than the arithmetic. The kernel runs on one core and cannot call a library,
-    so `function` must hold no matrix product, sort, scatter or floating-point reduction.
-    """
-    if lockstep():
-        return function
-    return cast(F, xla_metadata_call(function, xla_cpu_small_call="true", inlineable="false"))
 
 
 @custom_vmap

@@ -12,7 +12,7 @@ def matmul(a: Array, b: Array) -> Array:
 
 def cross(a: Array, b: Array) -> Array:
     """`a.T @ b`, with the transpose made first, which XLA's CPU product runs faster on."""
-    return matmul(lax.optimization_barrier(a.T), b)
+    return matmul(once(once(a).T), b)
 
 
 def eps(x: Array) -> float:
@@ -35,27 +35,27 @@ def with_entry(x: Array, index: Array, value: Array) -> Array:
     return lax.dynamic_update_index_in_dim(x, value, index, 0, allow_negative_indices=False)
 
 
-def _bits(x: Array) -> Array:
-    # Non-negative floats sort as their bit patterns do, with NaN on top. Integer reductions are
-    # vectorised on CPUs; floating-point ones, which must look out for NaN, are not.
+def diagonal(matrix: Array) -> Array:
+    return matrix.ravel()[:: len(matrix) + 1]
+
+
+def bits(x: Array) -> Array:
+    """The bit pattern of |x|. These integers sort as the floats do, with NaN on top."""
     return lax.bitcast_convert_type(jnp.abs(x), np.dtype(f"int{8 * x.dtype.itemsize}"))
 
 
-def max_abs(x: Array, axis: int = -1) -> Array:
-    """The largest absolute value along `axis`; NaN if there is one."""
-    return lax.bitcast_convert_type(_bits(x).max(axis), x.dtype)
+def clip(x: Array, low: Array | float, high: Array | float) -> Array:
+    """`jnp.clip` in a third of the instructions, as it does not look for NaN in the limits."""
+    return jnp.where(x < low, low, jnp.where(x > high, high, x))
 
 
-def argmax_abs(x: Array) -> Array:
-    """The first index of the largest absolute value, ignoring its last log2(len(x)) bits."""
-    mask = (1 << len(x).bit_length()) - 1
-    bits = _bits(x)
-    tagged = (bits | mask) - jnp.arange(len(x), dtype=bits.dtype)
-    return (mask - (tagged.max() & mask)).astype(jnp.int32)
+def once(x: Array) -> Array:
+    """Have `x` computed once. XLA would recompute it for each entry that it is broadcast to."""
+    return lax.optimization_barrier(x)
 
 
 def power_of_two(x: Array) -> Array:
     """The power of two just below |x|. Scaling by it is exact, and its inverse is a normal number."""
     info = jnp.finfo(x.dtype)
-    exponent = _bits(jnp.clip(jnp.abs(x), info.tiny, info.max / 8)) >> info.nmant
+    exponent = bits(jnp.clip(jnp.abs(x), info.tiny, info.max / 8)) >> info.nmant
     return lax.bitcast_convert_type(exponent << info.nmant, x.dtype)

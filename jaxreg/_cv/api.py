@@ -2,23 +2,19 @@
 
 from typing import Any
 
-import jax
 from jax import Array
 
-from jaxreg._base import control, inputs
+from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
+from jaxreg._base.program import Program
 from jaxreg._cv.driver import Plan, cross_validate
 from jaxreg._cv.result import CrossValidation
 from jaxreg._cv.schemes import LeaveOneOut, Scheme, as_scheme
 from jaxreg._cv.scoring import MEASURES
 from jaxreg._path.api import request_with_defaults
-from jaxreg._path.report import announce
-from jaxreg._path.request import Request
+from jaxreg._path.run import run
 
-
-@jax.jit
-def _cross_validate(request: Request, plan: Plan) -> CrossValidation:
-    return control.per_problem(cross_validate)(request, plan)
+_PROGRAM = Program(cross_validate)
 
 
 def elastic_net_cv(
@@ -53,9 +49,7 @@ def elastic_net_cv(
         measure=inputs.choice("measure", "deviance" if measure is None else measure, MEASURES),
         keep=inputs.flag("keep", keep),
     )
-    result = _cross_validate(request, plan)
-    announce(request, result.lambdas, result.status)
-    return result
+    return run(_PROGRAM, request, plan)
 
 
 def lasso_cv(

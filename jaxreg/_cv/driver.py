@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._base import control
-from jaxreg._base.numeric import eps, matmul, ratio
+from jaxreg._base.numeric import eps, matmul, once, ratio
 from jaxreg._base.pytree import pytree, select, static
 from jaxreg._base.status import Status
 from jaxreg._cv.result import CrossValidation, choose
@@ -17,7 +17,7 @@ from jaxreg._cv.splits import Splits
 from jaxreg._cv.training import Training, make_trainer
 from jaxreg._model.data import Chunk, Data, Rows
 from jaxreg._path import driver
-from jaxreg._path.objective import Objective, user_coef
+from jaxreg._path.objective import Objective
 from jaxreg._path.report import make_path
 from jaxreg._path.request import Request
 from jaxreg._solvers.solution import Solution
@@ -52,8 +52,9 @@ def _scores_each_row(data: Data, splits: Splits) -> Array:
 
 
 def _residuals(request: Request, objective: Objective, standardised: Array, chunk: Chunk) -> Array:
-    coef, scaling = user_coef(request, objective, standardised), objective.scaling
-    return (chunk.y - scaling.y_centre)[:, None] - matmul(chunk.X - scaling.centre, coef.T)
+    scaling = objective.scaling
+    rows = (chunk.X - scaling.centre) * once(scaling.coef_unit)
+    return (chunk.y - scaling.y_centre)[:, None] - matmul(rows, standardised.T)
 
 
 def _score_split(
@@ -70,7 +71,7 @@ def _score_split(
     test = training.test_moments
     squared = MEASURES[plan.measure] is jnp.square
     if test is not None and squared and not plan.keep and splits.typical > coef.shape[1]:
-        mse, trusted = mse_from_moments(training, data.peak, coef, request.intercept)
+        mse, trusted = mse_from_moments(training, data.size, coef, request.intercept)
         trusted &= ~_scores_each_row(data, splits) & (rows.stop > rows.start)
         tally = select(trusted, tally._replace(weight=test.weight, mean=mse), tally)
         rows = dataclasses.replace(rows, stop=jnp.where(trusted, rows.start, rows.stop))

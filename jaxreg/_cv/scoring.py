@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxreg._base.numeric import eps, matmul, ratio
+from jaxreg._base.numeric import diagonal, eps, matmul, once, ratio
+from jaxreg._base.reductions import combine_rows, total
 from jaxreg._cv.training import Training
 from jaxreg._model.data import Chunk, Data, Rows
 
@@ -28,11 +29,11 @@ class Tally(NamedTuple):
     @staticmethod
     def of(losses: Array, weights: Array) -> "Tally":
         """From (m, k) losses and (m,) weights."""
+        weight = total(weights)
         losses = jnp.where((weights > 0)[:, None], losses, 0)
-        weight = weights.sum()
-        mean = ratio(matmul(weights, losses), weight)
-        count = (weights > 0).sum().astype(weight.dtype)
-        return Tally(count, weight, mean, matmul(weights, (losses - mean) ** 2))
+        mean = once(ratio(combine_rows(weights, losses), weight))
+        count = total(weights > 0).astype(weight.dtype)
+        return Tally(count, weight, mean, combine_rows(weights, (losses - mean) ** 2))
 
     @staticmethod
     def empty(lambdas: Array) -> "Tally":
@@ -67,29 +68,33 @@ def score_rows(
 ) -> tuple[Tally, Array | None]:
     """Add the rows' losses to `tally`, and write their residuals to their positions in `kept`."""
 
-    def add(carry: tuple[Tally, Array | None], chunk: Chunk) -> tuple[Tally, Array | None]:
-        tally, kept = carry
+    def count_in(tally: Tally, residual: Array, weights: Array) -> Tally:
+        return tally.merge(Tally.of(MEASURES[measure](residual), weights))
+
+    def add(carry: tuple[Tally, Array | None], first: Array) -> tuple[Tally, Array | None]:
+        (tally, kept), chunk = carry, rows.chunk(data, first)
         residual = residuals(chunk)
         if kept is not None:
             position = jnp.where(chunk.position < rows.stop, chunk.position, len(kept))
             kept = kept.at[position].set(residual, mode="drop")
-        return tally.merge(Tally.of(MEASURES[measure](residual), chunk.weights)), kept
+        return count_in(tally, residual, chunk.weights), kept
 
     return rows.reduce(data, add, (tally, kept))
 
 
 def mse_from_moments(
-    training: Training, peak: Array, coef: Array, intercept: bool
+    training: Training, size: Array, coef: Array, intercept: bool
 ) -> tuple[Array, Array]:
     """The held-out mean squared error of standardised `coef`, and whether it can be trusted."""
     train, test, scaling = training.moments, training.test_moments, training.objective.scaling
     assert train is not None and test is not None
-    contrast = lax.pad(coef, -jnp.ones((), coef.dtype), [(0, 0, 0), (0, 1, 0)]) * scaling.factors(
-        peak
-    )
-    bias = matmul(contrast, test.mean_from(train) if intercept else test.anchor + test.shift)
-    variance = (matmul(contrast, test.scatter) * contrast).sum(-1) / test.weight
-    terms = matmul(contrast**2, jnp.diagonal(test.scatter)) / test.weight
-    mse = variance + bias**2
-    # A close fit is a small difference of large terms, which only the rows can give accurately.
-    return mse * scaling.y_norm**2, (mse > eps(mse) ** 0.5 * terms).all()
+    contrast = jnp.pad(coef, [(0, 0), (0, 1)], constant_values=-1) * once(scaling.factors(size))
+
+    def finish(product: Array) -> tuple[Array, Array]:
+        bias = total(contrast * (test.mean_from(train) if intercept else test.anchor + test.shift))
+        mse = total(product * contrast) / test.weight + bias**2
+        terms = total(contrast**2 * diagonal(test.scatter)) / test.weight
+        # A close fit is a small difference of large terms, which only the rows give accurately.
+        return mse * scaling.y_norm**2, total(mse > eps(mse) ** 0.5 * terms) == len(mse)
+
+    return finish(matmul(contrast, test.scatter))

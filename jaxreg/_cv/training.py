@@ -1,9 +1,8 @@
 """The objective on each split's training rows, without a copy of X per split."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
-
-import dataclasses
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ from jax import Array, lax
 from jaxreg._base import control
 from jaxreg._base.numeric import entry
 from jaxreg._base.pytree import select
+from jaxreg._base.reductions import total
 from jaxreg._cv.splits import Splits
 from jaxreg._model.data import Data, Rows
 from jaxreg._model.gram import gram_problem
@@ -39,14 +39,13 @@ def make_trainer(request: Request, data: Data, splits: Splits) -> Trainer:
     """Do the work that all splits share."""
     if is_wide(request):
         return _from_columns(request, data, splits)
-    moments = _by_subtraction(data, splits) if splits.edges is None else _by_pooling(data, splits)
 
-    def trainer(split: Array) -> Training:
-        train, test = moments(split)
-        problem = gram_problem(train, data.peak, request.intercept)
+    def training(train: Moments, test: Moments) -> Training:
+        problem = gram_problem(train, data.size, request.intercept)
         return Training(objective(request, *problem), train.weight, train, test)
 
-    return trainer
+    moments = _by_subtraction(data, splits) if splits.edges is None else _by_pooling(data, splits)
+    return lambda split: training(*moments(split))
 
 
 def _from_columns(request: Request, data: Data, splits: Splits) -> Trainer:
@@ -54,7 +53,7 @@ def _from_columns(request: Request, data: Data, splits: Splits) -> Trainer:
 
     def trainer(split: Array) -> Training:
         weights = splits.training_weights(split, data.weights)
-        problem = wide_problem(columns, weights, data.peak, request.intercept)
+        problem = wide_problem(columns, weights, data.size, request.intercept)
         return Training(objective(request, *problem), weights.sum(), None, None)
 
     return trainer
@@ -70,7 +69,7 @@ def _by_pooling(data: Data, splits: Splits) -> Callable[[Array], tuple[Moments, 
 
     def moments(split: Array) -> tuple[Moments, Moments]:
         start, stop = entry(splits.test, split)
-        block = (starts < start).sum(dtype=jnp.int32)
+        block = total(starts < start)
         test = jax.tree.map(lambda stack: entry(stack, block), blocks)
         test = dataclasses.replace(
             test, weight=jnp.where(entry(stops, block) == stop, test.weight, 0)
@@ -82,14 +81,14 @@ def _by_pooling(data: Data, splits: Splits) -> Callable[[Array], tuple[Moments, 
 
 def _by_subtraction(data: Data, splits: Splits) -> Callable[[Array], tuple[Moments, Moments]]:
     """For many splits: take each held-out set from the total, unless that would cancel digits."""
-    total = moments_of(data, Rows.all(data))
+    whole = moments_of(data, Rows.all(data))
 
     def moments(split: Array) -> tuple[Moments, Moments]:
         test = moments_of(data, splits.test_rows(split))
         is_split = split < splits.count
-        train = select(is_split, total - test, total)
+        train = select(is_split, whole - test, whole)
         cancelled = (train.weight < _LEAST_SHARE) | jnp.any(
-            jnp.diagonal(train.scatter) < _LEAST_SHARE * jnp.diagonal(total.scatter)
+            jnp.diagonal(train.scatter) < _LEAST_SHARE * jnp.diagonal(whole.scatter)
         )
         afresh = is_split & (cancelled | (splits.train is not None))
 

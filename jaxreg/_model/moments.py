@@ -1,14 +1,17 @@
 """Weighted means and centred cross-products of [X, y], which add up across sets of rows.
 
-Each column is first divided by a power of two near its peak, so that no square overflows.
+Each column is first divided by a power of two near its size, so that no square overflows.
 """
 
-import jax.numpy as jnp
-from jax import Array
+import dataclasses
 
-from jaxreg._base.numeric import argmax_abs, cross, entry, matmul, power_of_two, ratio
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._base.numeric import cross, entry, once, power_of_two, ratio
 from jaxreg._base.pytree import pytree
-from jaxreg._model.data import Chunk, Data, Rows
+from jaxreg._base.reductions import argmax_abs, combine_rows, total
+from jaxreg._model.data import Data, Rows
 
 
 @pytree
@@ -31,8 +34,8 @@ class Moments:
     def __add__(self, other: "Moments") -> "Moments":
         weight = self.weight + other.weight
         share = ratio(other.weight, weight)
-        gap = other.mean_from(self)
-        scatter = self.scatter + other.scatter + (self.weight * share * gap)[:, None] * gap
+        gap = once(other.mean_from(self))
+        scatter = self.scatter + other.scatter + once(self.weight * share * gap)[:, None] * gap
         keep = self.weight >= other.weight
         anchor = jnp.where(keep, self.anchor, other.anchor)
         shift = jnp.where(keep, self.shift + share * gap, other.shift - (1 - share) * gap)
@@ -43,31 +46,48 @@ class Moments:
         return self + Moments(-part.weight, part.anchor, part.shift, -part.scatter)
 
 
-def moments_of(data: Data, rows: Rows) -> Moments:
-    shrink = 1 / power_of_two(data.peak)
+def _centre(values: Array, weights: Array, anchor: Array) -> Moments:
+    """Moments of `values`, measured from `anchor`, with a square root in place of the scatter."""
+    weight = total(weights)
+    shift = once(ratio(combine_rows(weights, values), weight))
+    return Moments(weight, anchor, shift, (values - shift) * once(jnp.sqrt(weights))[:, None])
 
-    def add(total: Moments, chunk: Chunk) -> Moments:
-        weights = chunk.weights
-        values = jnp.concatenate([chunk.X, chunk.y[:, None]], axis=1)
-        values = jnp.where((weights > 0)[:, None], values * shrink, 0)
-        anchor = entry(values, argmax_abs(weights))
-        weight = weights.sum()
-        shift = ratio(matmul(weights, values - anchor), weight)
-        centred = (values - anchor - shift) * jnp.sqrt(weights)[:, None]
-        return total + Moments(weight, anchor, shift, cross(centred, centred))
+
+def _square(root: Moments) -> Moments:
+    return dataclasses.replace(root, scatter=cross(root.scatter, root.scatter))
+
+
+def moments_of(data: Data, rows: Rows) -> Moments:
+    shrink = 1 / power_of_two(data.size)
+
+    def centred_chunk(first: Array) -> Moments:
+        chunk = rows.chunk(data, first)
+        heaviest = argmax_abs(chunk.weights)
+        anchor = jnp.append(entry(chunk.X, heaviest), entry(chunk.y, heaviest))
+        anchor = once(jnp.where(entry(chunk.weights, heaviest) > 0, anchor * shrink, 0))
+        counted = once(chunk.weights > 0)[:, None]
+        x = jnp.where(counted, chunk.X * shrink[:-1] - anchor[:-1], 0)
+        y = jnp.where(counted, chunk.y[:, None] * shrink[-1] - anchor[-1], 0)
+        return _centre(jnp.concatenate([once(x), once(y)], axis=1), chunk.weights, anchor)
 
     zeros = jnp.zeros_like(shrink)
-    return rows.reduce(data, add, Moments(zeros[0], zeros, zeros, jnp.outer(zeros, zeros)))
+    empty = Moments(zeros[0], zeros, zeros, jnp.zeros(2 * shrink.shape, shrink.dtype))
+    return rows.reduce(data, lambda sofar, first: sofar + _square(centred_chunk(first)), empty)
 
 
 def pool(blocks: Moments, included: Array) -> Moments:
     """The sum of the `included` members of a stack of moments. Nothing is subtracted."""
     weights = jnp.where(included, blocks.weight, 0)
-    weight = weights.sum()
     anchor = entry(blocks.anchor, argmax_abs(weights))
-    means = (blocks.anchor - anchor) + blocks.shift
-    shift = ratio(matmul(weights, means), weight)
-    between = (means - shift) * jnp.sqrt(weights)[:, None]
-    within = matmul(included.astype(weight.dtype), blocks.scatter.reshape(len(included), -1))
-    scatter = within.reshape(blocks.scatter.shape[1:]) + cross(between, between)
-    return Moments(weight, anchor, shift, scatter)
+    between = _centre((blocks.anchor - anchor) + blocks.shift, weights, anchor)
+
+    def add(k: Array, scatter: Array) -> Array:
+        gap = entry(between.scatter, k)
+        return scatter + (
+            jnp.where(entry(included, k), entry(blocks.scatter, k), 0) + gap[:, None] * gap
+        )
+
+    scatter = lax.fori_loop(
+        jnp.int32(0), jnp.int32(len(included)), add, jnp.zeros_like(blocks.scatter[0])
+    )
+    return dataclasses.replace(between, scatter=scatter)

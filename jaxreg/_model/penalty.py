@@ -6,8 +6,9 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._base.numeric import entry, eps, max_abs
+from jaxreg._base.numeric import clip, entry, eps, once
 from jaxreg._base.pytree import pytree
+from jaxreg._base.reductions import max_abs, total
 
 _ROUNDING = 4  # error of a computed score, in eps per unit of the terms that it sums
 
@@ -47,8 +48,8 @@ class Penalty:
     def minimise(self, pull: Array, curvature: Array, lam: Array) -> Array:
         """The proximal step: argmin of curvature * coef^2 / 2 - pull * coef + penalty."""
         threshold = lam[..., None] * self.l1
-        shrunk = pull - jnp.clip(pull, -threshold, threshold)
-        return jnp.clip(shrunk / (curvature + lam[..., None] * self.l2), self.lower, self.upper)
+        shrunk = pull - clip(pull, -threshold, threshold)
+        return clip(shrunk / (curvature + lam[..., None] * self.l2), self.lower, self.upper)
 
     def balance(self, coef: Array, l1: Array) -> tuple[Array, Array]:
         """The interval of scores, net of the ridge term, that L1 weights `l1` hold at `coef`."""
@@ -60,7 +61,7 @@ class Penalty:
         """(..., p) how far each score lies outside its interval; negative inside it."""
         floor, ceiling = self.balance(coef, lam[..., None] * self.l1)
         net = score - lam[..., None] * self.l2 * coef
-        return jnp.maximum(floor - net, net - ceiling)
+        return jnp.where(floor - net > net - ceiling, floor - net, net - ceiling)
 
     def allowance(self, coef: Array, lam: Array) -> Array:
         """(..., p) the largest violation that counts as converged: tol * lambda, within limits.
@@ -68,11 +69,15 @@ class Penalty:
         A huge lambda must not excuse unpenalised columns, and a tiny one must not ask for more
         than rounding leaves.
         """
-        rounding = _ROUNDING * eps(coef) * (1 + jnp.abs(coef).sum(-1, keepdims=True))
-        wanted = self.tol * jnp.minimum(lam[..., None] * self.lambda_unit, self.score_scale)
-        return jnp.maximum(wanted, rounding)
+        rounding = once(_ROUNDING * eps(coef) * (1 + total(jnp.abs(coef))))[..., None]
+        wanted = self.tol * lam[..., None] * self.lambda_unit
+        most = self.tol * self.score_scale
+        wanted = jnp.where(wanted > most, most, wanted)
+        return jnp.where(wanted > rounding, wanted, rounding)
 
     def kkt(self, coef: Array, score: Array, lam: Array) -> Array:
         """(...) the worst violation over lambda. A fit has converged if this is at most `tol`."""
-        violation = jnp.maximum(self.violation(coef, score, lam), 0)
-        return self.tol * max_abs(violation / self.allowance(coef, lam))
+        violation = self.violation(coef, score, lam)
+        return self.tol * max_abs(
+            jnp.where(violation < 0, 0, violation) / self.allowance(coef, lam)
+        )

@@ -21,9 +21,9 @@ class Scaling:
     y_spread: Array  # root mean square about the centre
 
     @staticmethod
-    def of(mean: Array, variance: Array, peak: Array, intercept: bool) -> "Scaling":
-        """From the moments of [X, y] / power_of_two(peak)."""
-        unit = power_of_two(peak)
+    def of(mean: Array, variance: Array, size: Array, intercept: bool) -> "Scaling":
+        """From the moments of [X, y] / power_of_two(size)."""
+        unit = power_of_two(size)
         centre = mean * unit if intercept else jnp.zeros_like(mean)
         sd = jnp.sqrt(variance) * unit
         norm = sd if intercept else jnp.sqrt(variance + mean**2) * unit
@@ -39,9 +39,9 @@ class Scaling:
         """(p,) the user's coefficient for a standardised coefficient of 1."""
         return ratio(self.y_norm, self.norm)
 
-    def factors(self, peak: Array) -> Array:
-        """(p + 1,) what turns deviations of [X, y] / power_of_two(peak) into standardised ones."""
-        return ratio(power_of_two(peak), jnp.append(self.norm, self.y_norm))
+    def factors(self, size: Array) -> Array:
+        """(p + 1,) what turns deviations of [X, y] / power_of_two(size) into standardised ones."""
+        return ratio(power_of_two(size), jnp.append(self.norm, self.y_norm))
 
     def intercept(self, coef: Array) -> Array:
         """The intercept that goes with coefficients in the user's units."""

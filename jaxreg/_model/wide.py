@@ -3,8 +3,9 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._base.numeric import argmax_abs, cross, matmul, power_of_two
+from jaxreg._base.numeric import cross, matmul, power_of_two
 from jaxreg._base.pytree import pytree
+from jaxreg._base.reductions import argmax_abs
 from jaxreg._model.data import Data
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.scaling import Scaling
@@ -14,7 +15,7 @@ _KERNEL_BLOCK = 512  # columns per product
 
 @pytree
 class Columns:
-    """[X, y] / power_of_two(peak) - origin, transposed. All folds share this one copy."""
+    """[X, y] / power_of_two(size) - origin, transposed. All folds share this one copy."""
 
     x: Array  # (p, n)
     y: Array  # (n,)
@@ -27,7 +28,7 @@ class Columns:
         present = data.weights > 0
         rank = jnp.cumsum(present)
         picks = jnp.argmax(rank > (rank[-1] * jnp.arange(1, 6, 2) // 6)[:, None], axis=1)
-        unit = power_of_two(data.peak)
+        unit = power_of_two(data.size)
         a, b, c = jnp.column_stack([data.X[picks], data.y[picks]]) / unit
         origin = jnp.clip(a, jnp.minimum(b, c), jnp.maximum(b, c))
         x = jnp.where(present, data.X.T / unit[:-1, None] - origin[:-1, None], 0)
@@ -90,7 +91,7 @@ class WideProblem:
 
 
 def wide_problem(
-    columns: Columns, weights: Array, peak: Array, intercept: bool
+    columns: Columns, weights: Array, size: Array, intercept: bool
 ) -> tuple[WideProblem, Scaling]:
     weights = weights / weights.sum()
     heaviest = argmax_abs(weights)
@@ -104,8 +105,8 @@ def wide_problem(
     mean, variance = map(
         jnp.append, mean_and_variance(columns.x), mean_and_variance(columns.y[None])
     )
-    scaling = Scaling.of(columns.origin + mean, variance, peak, intercept)
+    scaling = Scaling.of(columns.origin + mean, variance, size, intercept)
     centre = mean if intercept else -columns.origin
-    factors, root_weights = scaling.factors(peak), jnp.sqrt(weights)
+    factors, root_weights = scaling.factors(size), jnp.sqrt(weights)
     response = (columns.y - centre[-1]) * factors[-1] * root_weights
     return WideProblem(columns.x, centre[:-1], factors[:-1], root_weights, response), scaling

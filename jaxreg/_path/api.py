@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import jax
-
-from jaxreg._base import control
 from jaxreg._base.inputs import ArrayLike
+from jaxreg._base.program import Program
 from jaxreg._path import driver
-from jaxreg._path.report import announce, make_path
+from jaxreg._path.report import make_path
 from jaxreg._path.request import Request, make_request
 from jaxreg._path.result import Path
+from jaxreg._path.run import run
 
 
 def _fit(request: Request) -> Path:
@@ -22,9 +21,7 @@ def _fit(request: Request) -> Path:
     return path.at(0) if request.single_lambda else path
 
 
-@jax.jit
-def _fit_compiled(request: Request) -> Path:
-    return control.per_problem(_fit)(request)
+_PROGRAM = Program(_fit)
 
 
 def elastic_net(
@@ -79,10 +76,7 @@ def elastic_net(
         A `Path`; from ridge's closed form, a `RidgePath`. A lambda that did not converge and a bad
         value each set `status`. In a plain call, the first also warns and the second raises.
     """
-    request = make_request(**locals())
-    path = _fit_compiled(request)
-    announce(request, path.lambdas, path.status)
-    return path
+    return run(_PROGRAM, make_request(**locals()))
 
 
 def request_with_defaults(

@@ -45,13 +45,13 @@ def load(request: Request) -> tuple[Data, Array]:
     """The data, and the status of the first bad value in the request."""
     y = request.y if request.offset is None else request.y - request.offset
     data = Data.of(request.X, y, request.weights)
-    # The peaks stand in for X and y, which spares a pass over them.
-    checked = vars(request) | {"X": data.peak[:-1], "y": data.peak[-1]}
+    # The sizes stand in for X and y, which spares a pass over them.
+    checked = vars(request) | {"X": data.size[:-1], "y": data.size[-1]}
     status = first_broken(OPTION_RULES + DATA_RULES, checked)
     # Solvers stop at once on NaN, so a bad member of a batch does not hold up the rest.
-    peak = jnp.where(status == Status.OK, data.peak, jnp.nan)
+    size = jnp.where(status == Status.OK, data.size, jnp.nan)
     y = jnp.where(status == Status.OK, y, jnp.nan)
-    return dataclasses.replace(data, y=y, peak=peak), status
+    return dataclasses.replace(data, y=y, size=size), status
 
 
 def is_wide(request: Request) -> bool:
@@ -62,6 +62,11 @@ def is_wide(request: Request) -> bool:
     return p > 1.5 * working_set.capacity(n)
 
 
+def is_traceable(request: Request) -> bool:
+    """Whether one homotopy gives the whole path."""
+    return request.mix == "lasso" and _METHODS[request.solver] is active_set
+
+
 def _uniform_ridge(request: Request) -> bool:
     return request.standardize and request.intercept and request.penalty_factor is None
 
@@ -69,10 +74,10 @@ def _uniform_ridge(request: Request) -> bool:
 def full_objective(request: Request, data: Data) -> Objective:
     """The objective on all rows."""
     if is_wide(request):
-        wide = wide_problem(Columns.of(data), data.weights, data.peak, request.intercept)
+        wide = wide_problem(Columns.of(data), data.weights, data.size, request.intercept)
         return objective(request, *wide)
     moments = moments_of(data, Rows.all(data))
-    return objective(request, *gram_problem(moments, data.peak, request.intercept))
+    return objective(request, *gram_problem(moments, data.size, request.intercept))
 
 
 def make_grid(request: Request, objective: Objective) -> Grid:
@@ -128,10 +133,10 @@ def solve(
 
     method = _METHODS[request.solver]
     max_iter = jnp.int32(method.MAX_ITER) if request.max_iter is None else request.max_iter
-    traceable = method is active_set and request.mix == "lasso"
-    solution = _iterate(
-        active_set.solve_lasso if traceable else method.solve, objective, lambdas, max_iter
-    )
-    if isinstance(problem, WideProblem) and not traceable:
+    solver: Solver = method.solve
+    if is_traceable(request):
+        solver = active_set.trace_and_mend if request.mend else active_set.trace
+    solution = _iterate(solver, objective, lambdas, max_iter)
+    if isinstance(problem, WideProblem) and not is_traceable(request):
         solution = dual_newton.finish(problem, penalty, lambdas, solution)
     return solution, None

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._base.numeric import max_abs, ratio
+from jaxreg._base.numeric import ratio
+from jaxreg._base.reductions import max_abs, total
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.penalty import Penalty
 from jaxreg._model.scaling import Scaling
@@ -27,7 +28,9 @@ def _factors(request: Request) -> tuple[Array, Array]:
     factors = jnp.ones(request.X.shape[1], request.X.dtype) if given is None else given
     infinite = jnp.isinf(factors)
     factors = jnp.where(infinite, 1, factors)  # as glmnet counts them when it rescales
-    return ratio(factors, factors.mean()) if request.glmnet_scaling else factors, infinite
+    return ratio(
+        factors, total(factors) / len(factors)
+    ) if request.glmnet_scaling else factors, infinite
 
 
 def objective(request: Request, problem: GramProblem | WideProblem, scaling: Scaling) -> Objective:
@@ -47,7 +50,7 @@ def objective(request: Request, problem: GramProblem | WideProblem, scaling: Sca
         l2=jnp.zeros_like(size) if request.mix == "lasso" else (1 - request.l1_ratio) * ridge,
         lower=bound(request.lower, -jnp.inf),
         upper=bound(request.upper, jnp.inf),
-        lambda_unit=lambda_unit * jnp.minimum(jnp.where(eligible, factors, 0).max(), 1),
+        lambda_unit=lambda_unit * jnp.minimum(max_abs(jnp.where(eligible, factors, 0)), 1),
         score_scale=max_abs(jnp.where(eligible, problem.null_score, 0)),
         tol=request.tol,
     )

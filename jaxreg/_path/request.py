@@ -58,6 +58,7 @@ class Request:
     intercept: bool = static()
     glmnet_scaling: bool = static()
     solver: str = static()
+    mend: bool = static(default=True)  # whether to repair a traced path where it fails its check
 
     @property
     def closed_form(self) -> bool:

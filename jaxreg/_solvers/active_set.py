@@ -12,8 +12,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._base import control
-from jaxreg._base.numeric import max_abs, power_of_two, ratio
+from jaxreg._base.numeric import once, power_of_two, ratio
 from jaxreg._base.pytree import select
+from jaxreg._base.reductions import max_abs, total
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.penalty import Penalty
 from jaxreg._solvers.descent import Iterate, descend
@@ -37,28 +38,30 @@ class _Memory(NamedTuple):
 def _build(problem: GramProblem, penalty: Penalty, lam: Array, origin: Array) -> _Memory:
     ridge = lam * penalty.l2
     # Pivoting needs a diagonal near 1, and powers of two keep the bounds exact.
-    unit = 1 / power_of_two(jnp.sqrt(1 + ridge))
+    unit = once(1 / power_of_two(jnp.sqrt(1 + ridge)))
     hessian = (problem.gram + jnp.diag(ridge)) * unit[:, None] * unit
     return _Memory(Tableau.of(hessian), unit, lam, jnp.int32(0), origin)
 
 
 def _refresh(problem: GramProblem, penalty: Penalty, memory: _Memory, at: Iterate) -> _Memory:
     """Start a new tableau once the old one has cost as much as that will, or makes no progress."""
-    rent_paid = memory.extra_steps * _PIVOTS_PER_STEP > jnp.count_nonzero(at.coef)
+    rent_paid = memory.extra_steps * _PIVOTS_PER_STEP > total(at.coef != 0)
     due = rent_paid | (at.progress > 0.5) | (at.lam < 0.05 * memory.built_at)
 
-    def rebuild(memory: _Memory) -> _Memory:
-        fresh = select(due, _build(problem, penalty, at.lam, memory.origin), memory)
+    def rebuild(carry: tuple[_Memory, Array]) -> tuple[_Memory, Array]:
+        memory, lam = carry
+        fresh = select(due, _build(problem, penalty, lam, memory.origin), memory)
         queued = jnp.where(control.any_in_batch(~due), memory.tableau.queued, 0)
-        return fresh._replace(tableau=fresh.tableau._replace(queued=queued))
+        return fresh._replace(tableau=fresh.tableau._replace(queued=queued)), -lam
 
-    return control.once_if(due, rebuild, memory)
+    # Were lambda not part of the state, XLA would hoist the new matrix and build it at every step.
+    return control.once_if(due, rebuild, (memory, at.lam))[0]
 
 
-def _step(
+def _set_out(
     problem: GramProblem, penalty: Penalty, memory: _Memory, at: Iterate
-) -> tuple[_Memory, Array]:
-    """Minimise the tableau's quadratic model about `at`, with the penalty and bounds exact."""
+) -> tuple[_Memory, Position, Course]:
+    """The homotopy that ends at the minimiser of the tableau's quadratic model about `at`."""
     memory = _refresh(problem, penalty, memory, at)
     tableau, unit, swept = memory.tableau, memory.unit, memory.tableau.swept
     coef, lam = at.coef, at.lam
@@ -86,17 +89,17 @@ def _step(
         slack=_SLACK * penalty.allowance(coef, lam) * unit,
         reach=max_abs(jnp.maximum(violation, 0) * unit),
     )
-    tableau, moved = follow(tableau, position, course)
     memory = memory._replace(
-        tableau=tableau,
         extra_steps=memory.extra_steps + (at.steps >= 2),
         origin=jnp.where(first, coef, memory.origin),
     )
-    return memory, moved * unit
+    return memory, position, course
 
 
-def _trace(problem: GramProblem, penalty: Penalty, lambdas: Array) -> Solution:
-    """The whole lasso path, from lambda = infinity, where s is lambda less the last lambda."""
+def _set_out_on_path(
+    problem: GramProblem, penalty: Penalty, lambdas: Array
+) -> tuple[Tableau, Position, Course, Array]:
+    """The homotopy along the lasso path from infinity, where s is lambda less the last lambda."""
     last, zeros = lambdas[-1], jnp.zeros_like(problem.null_score)
     course = Course(
         Line(last * penalty.l1, penalty.l1),
@@ -106,8 +109,8 @@ def _trace(problem: GramProblem, penalty: Penalty, lambdas: Array) -> Solution:
         reach=penalty.score_scale,
     )
     position = Position(Line(problem.null_score, zeros), zeros, jnp.full_like(last, jnp.inf))
-    _, coef = follow(Tableau.of(problem.gram), position, course, stops=lambdas - last)
-    return Solution(coef, penalty.kkt(coef, problem.score(coef), lambdas))
+    # Fused with the product that made the lambdas, last - last can round to below 0.
+    return Tableau.of(problem.gram), position, course, jnp.maximum(lambdas - last, 0)
 
 
 def solve(
@@ -119,18 +122,27 @@ def solve(
     draft: Solution | None = None,
 ) -> Solution:
     def step(memory: _Memory, at: Iterate) -> tuple[_Memory, Array]:
-        return _step(problem, penalty, memory, at)
+        memory, position, course = _set_out(problem, penalty, memory, at)
+        tableau, moved = follow(memory.tableau, position, course)
+        return memory._replace(tableau=tableau), moved * memory.unit
 
     memory = _build(problem, penalty, lambdas[0], start)
     return descend(step, memory, problem, penalty, lambdas, start, max_iter, draft)
 
 
-def solve_lasso(
+def trace(
     problem: GramProblem, penalty: Penalty, lambdas: Array, start: Array, max_iter: Array
 ) -> Solution:
-    """`solve` for a penalty with no ridge term."""
-    draft = _trace(problem, penalty, lambdas)
-    failed = ~(draft.kkt <= penalty.tol).all()
+    """A lasso path in one homotopy, which needs neither a start nor iterations."""
+    _, coef = follow(*_set_out_on_path(problem, penalty, lambdas))
+    return Solution(coef, penalty.kkt(coef, problem.score(coef), lambdas))
+
+
+def trace_and_mend(
+    problem: GramProblem, penalty: Penalty, lambdas: Array, start: Array, max_iter: Array
+) -> Solution:
+    draft = trace(problem, penalty, lambdas, start, max_iter)
+    failed = ~(max_abs(draft.kkt) <= penalty.tol)
     return control.once_if(
         failed, lambda draft: solve(problem, penalty, lambdas, start, max_iter, draft), draft
     )

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._base import control
+from jaxreg._base.native import native
 from jaxreg._base.numeric import entry, eps, matmul, ratio, with_entry
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.penalty import Penalty
@@ -37,7 +37,7 @@ def _sweeps(gram: Array, penalty: Penalty, at: Iterate) -> tuple[Array, Array]:
         state = lax.fori_loop(jnp.int32(0), count, update, state)
         return state, state[0]
 
-    run = control.native(lambda state: lax.scan(sweep, state, length=_SWEEPS))
+    run = native(lambda state: lax.scan(sweep, state, length=_SWEEPS))
     (_, score), history = run((at.coef, at.score))
     return jnp.concatenate([at.coef[None], history]), score
 

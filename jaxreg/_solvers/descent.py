@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxreg._base import control
 from jaxreg._base.numeric import entry, with_entry
+from jaxreg._base.reductions import first
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.penalty import Penalty
 from jaxreg._model.wide import WideProblem
@@ -52,16 +53,16 @@ def descend(
     open_lambdas = ~(draft.kkt <= penalty.tol)
 
     def next_open(after: Array | int) -> Array:
-        index = jnp.arange(n_lambdas, dtype=jnp.int32)
-        return jnp.where(open_lambdas & (index > after), index, n_lambdas).min()
+        return first(open_lambdas & (jnp.arange(n_lambdas) > after))
 
     def advance(state: _State) -> _State:
-        live, k, at = state.k < n_lambdas, jnp.minimum(state.k, n_lambdas - 1), state.at
-        # A finished member of a batch is given nothing to do.
-        memory, coef = step(state.memory, at._replace(score=jnp.where(live, at.score, jnp.nan)))
+        memory, coef = step(state.memory, state.at)
         score = problem.score(coef)
-        kkt = penalty.kkt(coef, score, at.lam)
+        return record(state._replace(memory=None), coef, score)._replace(memory=memory)
 
+    def record(state: _State, coef: Array, score: Array) -> _State:
+        live, k, at = state.k < n_lambdas, jnp.minimum(state.k, n_lambdas - 1), state.at
+        kkt = penalty.kkt(coef, score, at.lam)
         coefs, kkts = state.solution
         keep = ~live | (entry(kkts, k) < kkt)
         solution = Solution(
@@ -72,10 +73,16 @@ def descend(
         k = jnp.where(done | ~live, next_open(state.k), k)
         steps = jnp.where(done, 0, at.steps + 1)
         progress = jnp.where(steps > 1, kkt / state.kkt, 0)
-        at = Iterate(coef, score, entry(lambdas, k), steps, progress)
-        return _State(solution, k, at, kkt, memory)
+        return _State(solution, k, aim(k, coef, score, steps, progress), kkt, None)
 
-    k, zero = next_open(-1), jnp.zeros((), start.dtype)
-    at = Iterate(start, problem.score(start), entry(lambdas, k), jnp.int32(0), zero)
-    state = _State(draft, k, at, zero, memory)
+    def aim(k: Array, coef: Array, score: Array, steps: Array, progress: Array) -> Iterate:
+        # A score of NaN gives a finished member of a batch nothing to do.
+        score = jnp.where(k < n_lambdas, score, jnp.nan)
+        return Iterate(coef, score, entry(lambdas, k), steps, progress)
+
+    def begin(score: Array) -> _State:
+        k, zero = next_open(-1), jnp.zeros((), start.dtype)
+        return _State(draft, k, aim(k, start, score, jnp.int32(0), zero), zero, None)
+
+    state = begin(problem.score(start))._replace(memory=memory)
     return control.while_any(lambda state: state.k < n_lambdas, advance, state).solution

@@ -8,11 +8,14 @@ of the tableau swaps the column's role, and the next linear piece begins.
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._base import control
-from jaxreg._base.numeric import argmax_abs, entry, eps, with_entry
+from jaxreg._base.native import native
+from jaxreg._base.numeric import clip, entry, eps, once, with_entry
+from jaxreg._base.reductions import argmax_abs, total
 from jaxreg._solvers.tableau import Tableau
 
 
@@ -52,57 +55,64 @@ def _coefficients(swept: Array, position: Position) -> Line:
     return Line(jnp.where(swept, value.end, position.held), jnp.where(swept, value.rate, 0))
 
 
-def _next_event(tableau: Tableau, position: Position, course: Course) -> tuple[Array, Array, Array]:
-    """The column of the next event, its s (0 if none is left), and each column's next `held`."""
+def _event(pivot: Array, position: Position, course: Course) -> tuple[Array, Array]:
+    """For each column, the s of its next event (0 if there is none), and its `held` after that."""
     (end, rate), held, now = position
-    l1, swept = course.l1, tableau.swept
+    l1, swept = course.l1, pivot < 0
 
-    has_kink = (l1.end > 0) | (l1.rate > 0)
+    has_kink = l1.end + l1.rate > 0
     floor = jnp.where(has_kink & (held > 0), 0, course.lower)
     ceiling = jnp.where(has_kink & (held < 0), 0, course.upper)
-    sign_up, sign_down = jnp.where(held < 0, -1.0, 1.0), jnp.where(held > 0, 1.0, -1.0)
-    score_floor = jnp.where(held <= course.lower, -jnp.inf, sign_down * l1.end)
-    score_ceiling = jnp.where(held >= course.upper, jnp.inf, sign_up * l1.end)
-
+    score_floor = jnp.where(held <= course.lower, -jnp.inf, jnp.where(held > 0, l1.end, -l1.end))
+    score_ceiling = jnp.where(held >= course.upper, jnp.inf, jnp.where(held < 0, -l1.end, l1.end))
     over = end - jnp.where(swept, ceiling, score_ceiling)
     under = jnp.where(swept, floor, score_floor) - end
     rising = over > under
-    next_held = jnp.where(
-        swept, jnp.where(rising, ceiling, floor), jnp.where(rising, sign_up, sign_down)
-    )
+    positive = (held > 0) | (rising & (held == 0))
+
     # Rounding alone must not bring in a column that the swept ones (nearly) span. If it is needed
     # after all, its violation is the `reach` of a later move.
     root_eps = eps(end) ** 0.5
-    spanned = tableau.diagonal < root_eps
-    slack = jnp.maximum(course.slack, jnp.where(spanned, 30 * root_eps * course.reach, 0))
-    excess = jnp.maximum(over, under) - jnp.where(swept, 0, slack)
-    drift = rate - jnp.where(swept, 0, next_held * l1.rate)
+    slack = course.slack + jnp.where(pivot < root_eps, 30 * root_eps * course.reach, 0)
+    excess = jnp.where(rising, over, under) - jnp.where(swept, 0, slack)
+    drift = rate - jnp.where(swept, 0, jnp.where(positive, l1.rate, -l1.rate))
     closing = jnp.where(rising, -drift, drift)
-    crossing = jnp.where(closing > 0, jnp.minimum(excess / closing, now), now)
-    crossing = jnp.where(excess > 0, crossing, 0)
-    j = argmax_abs(crossing)
-    return j, entry(crossing, j), next_held
+    crossing = jnp.where(closing * now > excess, excess / closing, now)
+    next_held = jnp.where(swept, jnp.where(rising, ceiling, floor), jnp.where(positive, 1, -1))
+    return jnp.where(excess > 0, crossing, 0), next_held
 
 
 def _pivot(tableau: Tableau, position: Position, course: Course) -> tuple[Tableau, Position]:
-    j, s, next_held = _next_event(tableau, position, course)
-    live = s > 0
-    chosen = (jnp.arange(len(next_held)) == j) & live
-    row = tableau.row(j)
-
-    def move(value: Array, l1: Array, pin: Array | float, next_pin: Array | float) -> Array:
-        """Hold column j's value at the limit it has reached, and release its other quantity."""
-        limit = jnp.where(tableau.swept, next_pin, next_held * l1)
-        step = jnp.where(live, entry((value - limit) / tableau.diagonal, j), 0)
-        released = jnp.where(tableau.swept, position.held * l1 - step, pin + step)
-        return jnp.where(chosen, released, value - row * step)
-
-    value = Line(
-        move(position.value.end, course.l1.end, position.held, next_held),
-        move(position.value.rate, course.l1.rate, 0.0, 0.0),
+    j = once(argmax_abs(_event(tableau.diagonal, position, course)[0]))
+    # From here on, these three are scalars that belong to column j.
+    pivot, (value, held, _), limits = column = jax.tree.map(
+        lambda x: entry(x, j) if x.ndim else x, (tableau.diagonal, position, course)
     )
-    held = jnp.where(chosen, next_held, position.held)
-    return tableau.sweep(j, row, live), Position(value, held, s)
+    s, next_held = _event(*column)
+    live, leaving = s > 0, pivot < 0
+
+    def swap(value: Array, l1: Array, pin: Array | float, next_pin: Array | float) -> list[Array]:
+        """Hold `value` at the limit that it has reached, and release the column's other quantity."""
+        step = (value - jnp.where(leaving, next_pin, next_held * l1)) / pivot
+        released = jnp.where(leaving, held * l1 - step, pin + step)
+        return [jnp.where(live, step, 0), jnp.where(live, released, value)]
+
+    end_step, end, rate_step, rate, held, s = once(
+        jnp.stack(
+            [
+                *swap(value.end, limits.l1.end, held, next_held),
+                *swap(value.rate, limits.l1.rate, 0.0, 0.0),
+                jnp.where(live, next_held, held),
+                s,
+            ]
+        )
+    )
+    row, chosen = tableau.row(j), jnp.arange(len(position.held), dtype=jnp.int32) == j
+    moved = Line(
+        jnp.where(chosen, end, position.value.end - row * end_step),
+        jnp.where(chosen, rate, position.value.rate - row * rate_step),
+    )
+    return tableau.sweep(j, row, s > 0), Position(moved, jnp.where(chosen, held, position.held), s)
 
 
 def follow(
@@ -129,18 +139,20 @@ def follow(
         queued = jnp.where(control.any_in_batch(position.s > 0), tableau.queued, slot)
         return _State(tableau._replace(queued=queued), position, pieces, knots, state.pivots + 1)
 
-    @control.native
-    def fill_queue(state: _State) -> _State:
-        return control.while_any(lambda state: moving(state) & ~state.tableau.full, pivot, state)
-
-    def block(carry: tuple[_State, Array]) -> tuple[_State, Array]:
-        before, path = carry
-        state = fill_queue(before._replace(knots=jnp.zeros_like(before.knots)))
+    @native
+    def fill_queue(before: _State, path: Array) -> tuple[_State, Array]:
+        state = before._replace(knots=jnp.zeros_like(before.knots))
+        state = control.while_any(lambda state: moving(state) & ~state.tableau.full, pivot, state)
         if stops is not None:
-            piece = (state.knots > stops[:, None]).sum(1, dtype=jnp.int32)
+            piece = total(state.knots > stops[:, None])
             end, rate = (jnp.take(part, piece, axis=0, mode="clip") for part in state.pieces)
             reached = (stops < before.position.s) & (piece < capacity)
-            path = jnp.where(reached[:, None], end + stops[:, None] * rate, path)
+            coef = clip(end + stops[:, None] * rate, course.lower, course.upper)
+            path = jnp.where(reached[:, None], coef, path)
+        return state, path
+
+    def block(carry: tuple[_State, Array]) -> tuple[_State, Array]:
+        state, path = fill_queue(*carry)
         tableau = control.once_if(state.tableau.full, Tableau.flush, state.tableau)
         return state._replace(tableau=tableau), path
 
@@ -153,5 +165,5 @@ def follow(
     state, path = control.while_any(
         lambda carry: moving(carry[0]), block, (start, zeros(n_stops, p))
     )
-    coef = _coefficients(state.tableau.swept, state.position).end if stops is None else path
-    return state.tableau, jnp.clip(coef, course.lower, course.upper)
+    end = clip(_coefficients(state.tableau.swept, state.position).end, course.lower, course.upper)
+    return state.tableau, end if stops is None else path

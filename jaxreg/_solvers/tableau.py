@@ -11,8 +11,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._base import control
-from jaxreg._base.numeric import cross, entry, eps, matmul, with_entry
+from jaxreg._base.numeric import cross, diagonal, entry, eps, with_entry
+from jaxreg._base.reductions import combine_rows, total
 
+_UNROLL = 2  # queued updates applied to a row per pass over it
 _MIN_PIVOT = 32  # in eps, for a matrix whose diagonal is near 1
 
 
@@ -27,9 +29,9 @@ class Tableau(NamedTuple):
     def of(matrix: Array) -> "Tableau":
         """`matrix` with no column swept."""
         capacity = 16 if control.lockstep() else 64
-        diagonal = jnp.maximum(jnp.diagonal(matrix), _MIN_PIVOT * eps(matrix))
+        pivots = jnp.maximum(diagonal(matrix), _MIN_PIVOT * eps(matrix))
         queue = jnp.zeros((capacity, len(matrix)), matrix.dtype)
-        return Tableau(matrix, diagonal, queue, jnp.zeros(capacity, matrix.dtype), jnp.int32(0))
+        return Tableau(matrix, pivots, queue, jnp.zeros(capacity, matrix.dtype), jnp.int32(0))
 
     @property
     def swept(self) -> Array:
@@ -45,28 +47,29 @@ class Tableau(NamedTuple):
             weights = entry(self.queue.T, j) * self.scales
             return entry(self.matrix, j) - (weights[:, None] * self.queue).sum(0)
 
-        def subtract(k: Array, row: Array) -> Array:
-            update = entry(self.queue, k)
-            return row - update * (entry(update, j) * entry(self.scales, k))
+        def subtract(turn: Array, row: Array) -> Array:
+            for k in range(_UNROLL):
+                update, scale = (entry(x, _UNROLL * turn + k) for x in (self.queue, self.scales))
+                row -= update * (entry(update, j) * scale)
+            return row
 
-        return lax.fori_loop(jnp.int32(0), self.queued, subtract, entry(self.matrix, j))
+        turns = lax.div(self.queued + _UNROLL - 1, jnp.int32(_UNROLL))
+        return lax.fori_loop(jnp.int32(0), turns, subtract, entry(self.matrix, j))
 
     def sweep(self, j: Array, row: Array, wanted: Array) -> "Tableau":
         """Sweep column `j` in or out, given `row(j)`. If not `wanted`, queue an empty update."""
-        chosen = (jnp.arange(len(row)) == j) & wanted
+        chosen = (jnp.arange(len(row), dtype=jnp.int32) == j) & wanted
         scale = jnp.where(wanted, 1 / entry(self.diagonal, j), 0)
         # With this entry on the diagonal, the one rank-one update also rescales row and column j.
         row = jnp.where(chosen, self.diagonal - jnp.sign(self.diagonal), row)
-        diagonal = jnp.where(chosen, -scale, self.diagonal - row * row * scale)
+        pivots = jnp.where(chosen, -scale, self.diagonal - row * row * scale)
         # A column that the swept ones span has a pivot of 0. Raising it is a minute ridge on that
         # column, which later steps from the true gradient undo.
-        floor = _MIN_PIVOT * eps(row)
-        diagonal = jnp.where(
-            self.swept ^ chosen, jnp.minimum(diagonal, -floor), jnp.maximum(diagonal, floor)
-        )
+        floor = jnp.where(self.swept ^ chosen, -_MIN_PIVOT * eps(row), _MIN_PIVOT * eps(row))
+        pivots = jnp.where(pivots * floor > floor * floor, pivots, floor)
         queue = with_entry(self.queue, self.queued, row)
         scales = with_entry(self.scales, self.queued, scale)
-        return Tableau(self.matrix, diagonal, queue, scales, self.queued + 1)
+        return Tableau(self.matrix, pivots, queue, scales, self.queued + 1)
 
     def flush(self) -> "Tableau":
         matrix = self.matrix - cross(self.queue * self.scales[:, None], self.queue)
@@ -74,5 +77,5 @@ class Tableau(NamedTuple):
 
     def times(self, vector: Array) -> Array:
         """The product with a vector that is 0 off the swept columns."""
-        weights = matmul(self.queue, vector) * self.scales
-        return matmul(self.matrix, vector) - matmul(weights, self.queue) - 2 * vector
+        weights = total(self.queue * vector) * self.scales
+        return combine_rows(vector, self.matrix) - combine_rows(weights, self.queue) - 2 * vector

@@ -1,0 +1,94 @@
+"""Run a pure function in the best way for the call: plain, under `vmap`, or inside a trace."""
+
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Generic, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+
+from jaxreg._base import control
+from jaxreg._base.inputs import is_traced
+from jaxreg._base.numeric import entry
+
+R = TypeVar("R")
+
+# These compile a sixth sooner and run no slower. JAX takes options for outermost programs only.
+_CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+# XLA spreads the products of a larger problem over the cores by itself.
+_MOST_ENTRIES_PER_THREAD = 2**22
+
+_probe = jax.jit(lambda: 0)
+
+
+def is_plain_call(*args: Any) -> bool:
+    """Whether the arguments are concrete, and no `jit` or loop is being traced around the call."""
+    return not any(map(is_traced, jax.tree.leaves(args))) and not is_traced(_probe())
+
+
+class Program(Generic[R]):
+    """A jitted `function` of pytrees. On a CPU, `vmap` over concrete arrays uses every core."""
+
+    def __init__(self, function: Callable[..., R]) -> None:
+        def for_any_batch(*args: Any) -> R:
+            return control.per_problem(function)(*args)
+
+        def for_span(start: Array, args: Any, length: int, batched: tuple[bool, ...]) -> R:
+            leaves, structure = jax.tree.flatten(args)
+
+            def member(k: Array) -> R:
+                own = [entry(x, k) if each else x for x, each in zip(leaves, batched, strict=True)]
+                return function(*jax.tree.unflatten(structure, own))
+
+            return lax.map(member, start + jnp.arange(length, dtype=jnp.int32))
+
+        self._nested = jax.jit(for_any_batch)
+        self._outermost = jax.jit(function, compiler_options=_CPU_OPTIONS)
+        self._span = jax.jit(for_span, static_argnums=(2, 3), compiler_options=_CPU_OPTIONS)
+        self._transformable = custom_vmap(self._nested)
+        self._transformable.def_vmap(self._batch)
+
+    def __call__(self, *args: Any) -> R:
+        if control.lockstep():
+            return self._nested(*args)
+        return self._outermost(*args) if is_plain_call(args) else self._transformable(*args)
+
+    def _batch(self, size: int, batched: list[Any], *args: Any) -> tuple[R, Any]:
+        leaves, flags = jax.tree.leaves(args), tuple(jax.tree.leaves(batched))
+        entries = max(
+            x.size // max(size, 1) if each else x.size
+            for x, each in zip(leaves, flags, strict=True)
+        )
+        threads = min(_cores(), size) if entries <= _MOST_ENTRIES_PER_THREAD else 1
+        if threads > 1 and is_plain_call(args):
+            # XLA runs a program's loops on one core, but it runs programs from two threads at once.
+            length = -(-size // threads)
+            args = jax.device_put(args)
+            starts = [jnp.int32(min(start, size - length)) for start in range(0, size, length)]
+            compiled = self._span.lower(starts[0], args, length, flags).compile()
+            with ThreadPoolExecutor(threads) as pool:
+                parts = list(pool.map(lambda k: jax.block_until_ready(compiled(k, args)), starts))
+            result = _join(parts, size)
+        else:
+            axes = jax.tree.map(lambda each: 0 if each else None, tuple(batched))
+            result = jax.vmap(self._nested, in_axes=axes)(*args)
+        return result, jax.tree.map(lambda _: True, result)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _join(parts: list[R], size: int) -> R:
+    """Concatenate spans of equal length, the last of which may overlap the one before."""
+
+    def join(*spans: Array) -> Array:
+        overlap = sum(map(len, spans)) - size
+        return jnp.concatenate([*spans[:-1], spans[-1][overlap:]])
+
+    return jax.tree.map(join, *parts)
