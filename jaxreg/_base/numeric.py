@@ -12,7 +12,7 @@ def matmul(a: Array, b: Array) -> Array:
 
 def cross(a: Array, b: Array) -> Array:
     """`a.T @ b`, with the transpose made first, which XLA's CPU product runs faster on."""
-    return matmul(once(once(a).T), b)
+    return matmul(once(a.T), b)
 
 
 def eps(x: Array) -> float:

@@ -40,11 +40,6 @@ class _Scores(NamedTuple):
     residuals: Array | None
 
 
-class _Fit(NamedTuple):
-    solution: Solution
-    effective_df: Array | None
-
-
 def _scores_each_row(data: Data, splits: Splits) -> Array:
     """Whether the standard error comes from single rows: as in glmnet, when folds are tiny."""
     size = (splits.held_out[1] - splits.held_out[0]) / splits.count
@@ -84,23 +79,23 @@ def _score_split(
 
 def _by_refitting(
     request: Request, data: Data, plan: Plan
-) -> tuple[Objective, driver.Grid, _Fit, _Scores]:
+) -> tuple[Objective, driver.Grid, driver.Fit, _Scores]:
     splits = plan.splits
     assert splits is not None
     trainer = make_trainer(request, data, splits)
     whole = trainer(splits.count).objective
     grid = driver.make_grid(request, whole)
 
-    def fit_and_score(split: Array, kept: Array | None) -> tuple[_Fit, _Scores]:
+    def fit_and_score(split: Array, kept: Array | None) -> tuple[driver.Fit, _Scores]:
         training, is_split = trainer(split), split < splits.count
-        solution, spectrum = driver.solve(request, training.objective, grid.lambdas)
+        fit = driver.solve(request, training.objective, grid.lambdas)
         rows = splits.test_rows(split)
         rows = dataclasses.replace(rows, stop=jnp.where(is_split, rows.stop, rows.start))
-        tally, kept = _score_split(request, data, plan, training, solution.coef, rows, kept)
+        tally, kept = _score_split(request, data, plan, training, fit.solution.coef, rows, kept)
         unused = tally.weight == 0
-        converged, trainable = solution.kkt <= request.tol, training.weight > 0
+        converged, trainable = fit.solution.kkt <= request.tol, training.weight > 0
         scores = _Scores(tally.as_one_term(), tally, converged | unused, trainable | unused, kept)
-        return _Fit(solution, spectrum.effective_df if spectrum else None), scores
+        return fit._replace(spectrum=None), scores
 
     def merge(total: _Scores, part: _Scores) -> _Scores:
         return _Scores(
@@ -114,7 +109,7 @@ def _by_refitting(
     side_by_side = control.lockstep() and not plan.keep and not driver.is_wide(request)
     abreast = min(len(splits.test) + 1, _MOST_ABREAST) if side_by_side else 1
 
-    def turn(index: Array, carry: tuple[_Fit, _Scores]) -> tuple[_Fit, _Scores]:
+    def turn(index: Array, carry: tuple[driver.Fit, _Scores]) -> tuple[driver.Fit, _Scores]:
         # Numbers from `count` on stand for all rows, so the last fit of the last turn is the path.
         total = carry[1]
         if abreast == 1:
@@ -126,8 +121,8 @@ def _by_refitting(
         return jax.tree.map(lambda stack: stack[-1], fits), total
 
     lambdas = grid.lambdas
-    zeros = jnp.zeros((len(lambdas), request.X.shape[1]), lambdas.dtype)
-    fit = _Fit(Solution(zeros, lambdas), lambdas if request.closed_form else None)
+    effective_df = lambdas if request.closed_form else None
+    fit = driver.Fit(Solution.empty(lambdas, request.X.shape[1]), effective_df)
     start = (fit, _no_scores(lambdas, len(splits.order) if plan.keep else None))
     return whole, grid, *lax.fori_loop(jnp.int32(0), splits.count // abreast + 1, turn, start)
 
@@ -140,11 +135,11 @@ def _no_scores(lambdas: Array, n_kept: int | None) -> _Scores:
 
 def _by_leverage(
     request: Request, data: Data, plan: Plan
-) -> tuple[Objective, driver.Grid, _Fit, _Scores]:
+) -> tuple[Objective, driver.Grid, driver.Fit, _Scores]:
     """Ridge's leave-one-out: each residual over one less its row's leverage."""
     whole = driver.full_objective(request, data)
     grid = driver.make_grid(request, whole)
-    solution, spectrum = driver.solve(request, whole, grid.lambdas)
+    solution, _, spectrum = fit = driver.solve(request, whole, grid.lambdas)
     assert spectrum is not None
 
     def residuals(chunk: Chunk) -> Array:
@@ -158,7 +153,7 @@ def _by_leverage(
         data, Rows.all(data), residuals, plan.measure, scores.by_row, scores.residuals
     )
     scores = scores._replace(by_split=tally, by_row=tally, residuals=kept)
-    return whole, grid, _Fit(solution, spectrum.effective_df), scores
+    return whole, grid, fit, scores
 
 
 def _held_out(request: Request, splits: Splits | None, residuals: Array) -> tuple[Array, Array]:
@@ -184,7 +179,7 @@ def cross_validate(request: Request, plan: Plan) -> CrossValidation:
         tally = select(_scores_each_row(data, splits), scores.by_row, tally)
         sound &= splits.valid
     input_status = jnp.where((input_status == Status.OK) & ~sound, Status.BAD_FOLDS, input_status)
-    path = make_path(request, data, whole, grid, *fit, input_status)
+    path = make_path(request, data, whole, grid, fit, input_status)
 
     def shown(values: Array, axis: int = 0) -> Array:
         return jnp.where(input_status == Status.OK, grid.as_given(values, axis), jnp.nan)

@@ -73,7 +73,7 @@ class Rows:
     def _chunk_size(self, data: Data) -> int:
         """The size of equal chunks that cover the typical number of rows with little padding."""
         p = data.X.shape[1]
-        most = 2**26 // p if control.lockstep() else min(2**21 // p, 2048)
+        most = 2**26 // p if control.lockstep() else min(2**21 // p, 1024)
         n_chunks = -(-self.typical // max(most, 64))
         return -(-self.typical // n_chunks)
 

@@ -7,10 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._base.numeric import clip, entry, eps, once
-from jaxreg._base.pytree import pytree
+from jaxreg._base.pytree import pytree, static
 from jaxreg._base.reductions import max_abs, total
-
-_ROUNDING = 4  # error of a computed score, in eps per unit of the terms that it sums
 
 
 @pytree
@@ -28,6 +26,7 @@ class Penalty:
     lambda_unit: Array  # (p,) the size of a score that is 1 in the user's objective
     score_scale: Array  # () the largest score at coef = 0
     tol: Array  # ()
+    roundoff: float = static(default=4)  # a score's error, in eps per unit of the terms it sums
 
     def _map_columns(self, function: Callable[[Array], Array]) -> "Penalty":
         names = ("l1", "l2", "lower", "upper", "lambda_unit")
@@ -44,6 +43,11 @@ class Penalty:
     def exclude(self, excluded: Array) -> "Penalty":
         lower, upper = (jnp.where(excluded, 0, bound) for bound in (self.lower, self.upper))
         return dataclasses.replace(self, lower=lower, upper=upper)
+
+    def change(self, old: Array, new: Array, lam: Array) -> Array:
+        """(...) the penalty at `new` less that at `old`, accurate even when they are close."""
+        ridge = self.l2 * (new - old) * (new + old) / 2
+        return lam * total(self.l1 * (jnp.abs(new) - jnp.abs(old)) + ridge)
 
     def minimise(self, pull: Array, curvature: Array, lam: Array) -> Array:
         """The proximal step: argmin of curvature * coef^2 / 2 - pull * coef + penalty."""
@@ -63,13 +67,19 @@ class Penalty:
         net = score - lam[..., None] * self.l2 * coef
         return jnp.where(floor - net > net - ceiling, floor - net, net - ceiling)
 
+    def rounding(self, coef: Array) -> Array:
+        """(...) the error in a computed score."""
+        # Coefficients past this size mark a breakdown, which must not loosen the test for itself.
+        size = jnp.minimum(total(jnp.abs(coef)), eps(coef) ** -0.5)
+        return once(self.roundoff * eps(coef) * (1 + size))
+
     def allowance(self, coef: Array, lam: Array) -> Array:
         """(..., p) the largest violation that counts as converged: tol * lambda, within limits.
 
         A huge lambda must not excuse unpenalised columns, and a tiny one must not ask for more
         than rounding leaves.
         """
-        rounding = once(_ROUNDING * eps(coef) * (1 + total(jnp.abs(coef))))[..., None]
+        rounding = self.rounding(coef)[..., None]
         wanted = self.tol * lam[..., None] * self.lambda_unit
         most = self.tol * self.score_scale
         wanted = jnp.where(wanted > most, most, wanted)

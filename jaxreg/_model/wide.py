@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._base.numeric import cross, matmul, power_of_two
+from jaxreg._base.numeric import cross, matmul, once, power_of_two
 from jaxreg._base.pytree import pytree
-from jaxreg._base.reductions import argmax_abs
+from jaxreg._base.reductions import argmax_abs, total
 from jaxreg._model.data import Data
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.scaling import Scaling
@@ -51,14 +51,15 @@ class WideProblem:
 
     def fitted(self, coef: Array) -> Array:
         """Z coef, for `coef` of shape (..., p)."""
-        coef = coef * self.factors
-        return (matmul(coef, self.x) - matmul(coef, self.centre)[..., None]) * self.root_weights
+        coef = once(coef * self.factors)
+        shift = total(coef * self.centre)[..., None]
+        return (once(matmul(coef, self.x)) - shift) * self.root_weights
 
     def correlate(self, residual: Array) -> Array:
         """Z' residual, for `residual` of shape (..., n)."""
-        residual = residual * self.root_weights
-        products = jnp.inner(residual, self.x, precision="highest")
-        return (products - residual.sum(-1, keepdims=True) * self.centre) * self.factors
+        residual = once(residual * self.root_weights)
+        products = once(jnp.inner(residual, self.x, precision="highest"))
+        return (products - total(residual)[..., None] * self.centre) * self.factors
 
     def score(self, coef: Array) -> Array:
         """Minus the gradient at `coef`, (..., p)."""
@@ -81,11 +82,11 @@ class WideProblem:
         count = jnp.count_nonzero(diagonal)
         (order,) = jnp.nonzero(diagonal, size=p + block)
 
-        def add(k: Array, total: Array) -> Array:
+        def add(k: Array, sofar: Array) -> Array:
             index = lax.dynamic_slice_in_dim(order, k * block, block)
             weights = jnp.where(k * block + jnp.arange(block) < count, diagonal[index], 0)
             columns = self.columns(index)
-            return total + cross(columns, columns * weights[:, None])
+            return sofar + cross(columns, columns * weights[:, None])
 
         return lax.fori_loop(0, -(-count // block), add, jnp.zeros((n, n), diagonal.dtype))
 

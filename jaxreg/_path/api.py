@@ -15,9 +15,8 @@ def _fit(request: Request) -> Path:
     data, input_status = driver.load(request)
     objective = driver.full_objective(request, data)
     grid = driver.make_grid(request, objective)
-    solution, spectrum = driver.solve(request, objective, grid.lambdas)
-    effective_df = spectrum.effective_df if spectrum else None
-    path = make_path(request, data, objective, grid, solution, effective_df, input_status)
+    fit = driver.solve(request, objective, grid.lambdas)
+    path = make_path(request, data, objective, grid, fit, input_status)
     return path.at(0) if request.single_lambda else path
 
 

@@ -41,6 +41,13 @@ class Grid(NamedTuple):
         return values if self.rank is None else jnp.take(values, self.rank, axis=axis, mode="clip")
 
 
+class Fit(NamedTuple):
+    solution: Solution
+    # Only ridge's closed form gives these.
+    effective_df: Array | None = None
+    spectrum: spectral.Spectrum | None = None
+
+
 def load(request: Request) -> tuple[Data, Array]:
     """The data, and the status of the first bad value in the request."""
     y = request.y if request.offset is None else request.y - request.offset
@@ -122,14 +129,11 @@ def _iterate(solver: Solver, objective: Objective, lambdas: Array, max_iter: Arr
     return working_set.solve(solver, problem, penalty, lambdas, max_iter)
 
 
-def solve(
-    request: Request, objective: Objective, lambdas: Array
-) -> tuple[Solution, spectral.Spectrum | None]:
-    """Standardised coefficients at falling `lambdas`, and the factorisation of a closed form."""
+def solve(request: Request, objective: Objective, lambdas: Array) -> Fit:
+    """Standardised coefficients at falling `lambdas`."""
     problem, penalty = objective.problem, objective.penalty
     if request.closed_form:
-        spectrum = spectral.factorise(problem, penalty, lambdas, _uniform_ridge(request))
-        return spectral.solve(spectrum, problem, penalty, lambdas), spectrum
+        return Fit(*spectral.solve(problem, penalty, lambdas, _uniform_ridge(request)))
 
     method = _METHODS[request.solver]
     max_iter = jnp.int32(method.MAX_ITER) if request.max_iter is None else request.max_iter
@@ -139,4 +143,4 @@ def solve(
     solution = _iterate(solver, objective, lambdas, max_iter)
     if isinstance(problem, WideProblem) and not is_traceable(request):
         solution = dual_newton.finish(problem, penalty, lambdas, solution)
-    return solution, None
+    return Fit(solution)

@@ -53,6 +53,7 @@ def objective(request: Request, problem: GramProblem | WideProblem, scaling: Sca
         lambda_unit=lambda_unit * jnp.minimum(max_abs(jnp.where(eligible, factors, 0)), 1),
         score_scale=max_abs(jnp.where(eligible, problem.null_score, 0)),
         tol=request.tol,
+        roundoff=4 if isinstance(problem, GramProblem) else 8,
     )
     return Objective(problem, scaling, penalty, factors * lambda_unit, eligible)
 

@@ -7,11 +7,10 @@ from jax import Array
 
 from jaxreg._base.status import Status
 from jaxreg._model.data import Data
-from jaxreg._path.driver import Grid
+from jaxreg._path.driver import Fit, Grid
 from jaxreg._path.objective import Objective, user_coef
 from jaxreg._path.request import Request
 from jaxreg._path.result import Path, RidgePath
-from jaxreg._solvers.solution import Solution
 
 
 def make_path(
@@ -19,11 +18,11 @@ def make_path(
     data: Data,
     objective: Objective,
     grid: Grid,
-    solution: Solution,
-    effective_df: Array | None,
+    fit: Fit,
     input_status: Array,
 ) -> Path:
     """A path in the user's units and order. It still has its k axis."""
+    solution, effective_df, _ = fit
     problem, standardised = objective.problem, solution.coef
     explained = (standardised * (problem.null_score + problem.score(standardised))).sum(-1)
     coef = user_coef(request, objective, standardised)

@@ -22,7 +22,7 @@ from jaxreg._solvers.homotopy import Course, Line, Position, follow
 from jaxreg._solvers.solution import Solution
 from jaxreg._solvers.tableau import Tableau
 
-MAX_ITER = 50
+MAX_ITER = 100
 _SLACK = 0.25  # the share of the allowed violation that pivoting may leave
 _PIVOTS_PER_STEP = 6  # a step costs about as much as this many pivots
 
@@ -35,8 +35,10 @@ class _Memory(NamedTuple):
     origin: Array  # the coefficients before the last lambda
 
 
-def _build(problem: GramProblem, penalty: Penalty, lam: Array, origin: Array) -> _Memory:
-    ridge = lam * penalty.l2
+def _build(
+    problem: GramProblem, penalty: Penalty, lam: Array, damping: Array | float, origin: Array
+) -> _Memory:
+    ridge = lam * penalty.l2 + damping
     # Pivoting needs a diagonal near 1, and powers of two keep the bounds exact.
     unit = once(1 / power_of_two(jnp.sqrt(1 + ridge)))
     hessian = (problem.gram + jnp.diag(ridge)) * unit[:, None] * unit
@@ -50,7 +52,7 @@ def _refresh(problem: GramProblem, penalty: Penalty, memory: _Memory, at: Iterat
 
     def rebuild(carry: tuple[_Memory, Array]) -> tuple[_Memory, Array]:
         memory, lam = carry
-        fresh = select(due, _build(problem, penalty, lam, memory.origin), memory)
+        fresh = select(due, _build(problem, penalty, lam, at.damping, memory.origin), memory)
         queued = jnp.where(control.any_in_batch(~due), memory.tableau.queued, 0)
         return fresh._replace(tableau=fresh.tableau._replace(queued=queued)), -lam
 
@@ -126,7 +128,7 @@ def solve(
         tableau, moved = follow(memory.tableau, position, course)
         return memory._replace(tableau=tableau), moved * memory.unit
 
-    memory = _build(problem, penalty, lambdas[0], start)
+    memory = _build(problem, penalty, lambdas[0], 0.0, start)
     return descend(step, memory, problem, penalty, lambdas, start, max_iter, draft)
 
 

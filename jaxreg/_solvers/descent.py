@@ -7,7 +7,8 @@ from jax import Array
 
 from jaxreg._base import control
 from jaxreg._base.numeric import entry, with_entry
-from jaxreg._base.reductions import first
+from jaxreg._base.pytree import select
+from jaxreg._base.reductions import first, max_abs, total
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.penalty import Penalty
 from jaxreg._model.wide import WideProblem
@@ -19,11 +20,14 @@ class Iterate(NamedTuple):
     score: Array
     lam: Array
     steps: Array  # taken so far at this lambda
-    progress: Array  # the last step's KKT violation over the one before; 0 until there are two
+    # The last step's KKT violation over the one before: 0 until there are two, and infinite if the
+    # step was turned down.
+    progress: Array
+    damping: Array  # to add to the Hessian's diagonal; 0 until a step is turned down
 
 
 class Method(Protocol):
-    """A way to improve a fit. `memory` is whatever it keeps from one step to the next."""
+    """A way to propose a better fit. `memory` is whatever it keeps from one step to the next."""
 
     def __call__(self, memory: Any, at: Iterate) -> tuple[Any, Array]: ...
 
@@ -34,6 +38,13 @@ class _State(NamedTuple):
     at: Iterate
     kkt: Array
     memory: Any
+
+
+def _goes_downhill(penalty: Penalty, at: Iterate, coef: Array, score: Array) -> Array:
+    """Judged from the two gradients, which stays accurate when the losses agree to all digits."""
+    move = coef - at.coef
+    gain = total(move * (at.score + score)) / 2 - penalty.change(at.coef, coef, at.lam)
+    return gain >= -total(jnp.abs(move)) * penalty.rounding(at.coef)
 
 
 def descend(
@@ -49,20 +60,24 @@ def descend(
     """Solve every lambda, or those at which `draft` has not converged."""
     n_lambdas = len(lambdas)
     if draft is None:
-        draft = Solution(jnp.zeros((n_lambdas, len(start)), start.dtype), lambdas + jnp.inf)
+        draft = Solution.empty(lambdas, len(start))
     open_lambdas = ~(draft.kkt <= penalty.tol)
 
     def next_open(after: Array | int) -> Array:
         return first(open_lambdas & (jnp.arange(n_lambdas) > after))
 
-    def advance(state: _State) -> _State:
-        memory, coef = step(state.memory, state.at)
-        score = problem.score(coef)
-        return record(state._replace(memory=None), coef, score)._replace(memory=memory)
+    def aim(k: Array, at: Iterate) -> Iterate:
+        # A score of NaN gives a finished member of a batch nothing to do.
+        return at._replace(lam=entry(lambdas, k), score=jnp.where(k < n_lambdas, at.score, jnp.nan))
 
-    def record(state: _State, coef: Array, score: Array) -> _State:
+    def advance(state: _State) -> _State:
         live, k, at = state.k < n_lambdas, jnp.minimum(state.k, n_lambdas - 1), state.at
+        memory, coef = step(state.memory, at)
+        score = problem.score(coef)
+        taken = _goes_downhill(penalty, at, coef, score)
+        coef, score = select(taken, (coef, score), (at.coef, at.score))
         kkt = penalty.kkt(coef, score, at.lam)
+
         coefs, kkts = state.solution
         keep = ~live | (entry(kkts, k) < kkt)
         solution = Solution(
@@ -72,17 +87,14 @@ def descend(
         done = ~(kkt > penalty.tol) | (at.steps + 1 >= max_iter)
         k = jnp.where(done | ~live, next_open(state.k), k)
         steps = jnp.where(done, 0, at.steps + 1)
-        progress = jnp.where(steps > 1, kkt / state.kkt, 0)
-        return _State(solution, k, aim(k, coef, score, steps, progress), kkt, None)
+        progress = jnp.where(taken | ~live, jnp.where(steps > 1, kkt / state.kkt, 0), jnp.inf)
+        # Damping as large as the violation keeps the next step to about one standard deviation.
+        violation = max_abs(jnp.maximum(penalty.violation(coef, score, at.lam), 0))
+        damping = jnp.where(taken, at.damping / 8, jnp.maximum(8 * at.damping, violation))
+        at = aim(k, Iterate(coef, score, at.lam, steps, progress, damping))
+        return _State(solution, k, at, kkt, memory)
 
-    def aim(k: Array, coef: Array, score: Array, steps: Array, progress: Array) -> Iterate:
-        # A score of NaN gives a finished member of a batch nothing to do.
-        score = jnp.where(k < n_lambdas, score, jnp.nan)
-        return Iterate(coef, score, entry(lambdas, k), steps, progress)
-
-    def begin(score: Array) -> _State:
-        k, zero = next_open(-1), jnp.zeros((), start.dtype)
-        return _State(draft, k, aim(k, start, score, jnp.int32(0), zero), zero, None)
-
-    state = begin(problem.score(start))._replace(memory=memory)
+    k, zero = next_open(-1), jnp.zeros((), start.dtype)
+    at = aim(k, Iterate(start, problem.score(start), zero, jnp.int32(0), zero, zero))
+    state = _State(draft, k, at, zero, memory)
     return control.while_any(lambda state: state.k < n_lambdas, advance, state).solution

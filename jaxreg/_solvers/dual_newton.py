@@ -36,7 +36,7 @@ def _step(problem: WideProblem, penalty: Penalty, at: Iterate) -> Array:
     # The dual needs curvature on every column. Where the ridge gives too little, add a pull
     # towards the current coefficients, which vanishes as the steps converge.
     least = jnp.maximum(1e-3 * 0.3**at.steps, eps(lam) ** 0.5 * 30).astype(lam.dtype)
-    anchor = jnp.maximum(least - lam * penalty.l2, 0)
+    anchor = jnp.maximum(least - lam * penalty.l2, 0) + at.damping
     stiffness = anchor + lam * penalty.l2
 
     def coef_at(pull: Array) -> Array:

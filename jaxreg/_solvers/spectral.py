@@ -1,5 +1,6 @@
 """Ridge in closed form: one factorisation serves every lambda."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from jaxreg._model.penalty import Penalty
 from jaxreg._model.wide import WideProblem
 from jaxreg._solvers.solution import Solution
 
-_MOST_REFINEMENTS = 20
+_MOST_REFINEMENTS = 8
 
 
 @pytree
@@ -67,35 +68,37 @@ class Spectrum:
         return matmul(self._rotate(rows) ** 2, self.gain.T)
 
 
-def _diagonalise(
-    gram: Array, l2: Array, free: Array, lambdas: Array, reduction: _Reduction | None
-) -> Spectrum:
-    # Whitening by the Hessian in the middle of the grid, rather than by the ridge weights alone,
-    # allows weights of 0 and keeps errors independent of how widely the weights differ.
-    positive = lambdas > 0
-    middle = jnp.sqrt(lambdas.max()) * jnp.sqrt(jnp.where(positive, lambdas, lambdas.max()).min())
-    l2, middle = select(positive.any(), (l2, middle), (jnp.ones_like(l2), jnp.ones_like(middle)))
+class _Quadratic(NamedTuple):
+    gram: Array
+    l2: Array
+    free: Array
+    reduction: _Reduction | None
+
+
+def _diagonalise(quadratic: _Quadratic, lambdas: Array, middle: Array) -> Spectrum:
+    """Most accurate for the lambdas near `middle`."""
+    gram, l2, free, reduction = quadratic
     gram = gram * free[:, None] * free
+    # Whitening by the Hessian at `middle`, rather than by the ridge weights alone, allows weights
+    # of 0 and keeps errors independent of how widely the weights differ.
+    ridge = jnp.where(free & (middle > 0), middle * l2, 1)
     noise = eps(gram) * (8 + jnp.abs(gram).sum(1).max())
-    lower = jnp.linalg.cholesky(gram + jnp.diag(jnp.where(free, middle * l2 + 8 * noise, 1)))
+    lower = jnp.linalg.cholesky(gram + jnp.diag(ridge + 8 * noise))
     inverse = solve_triangular(lower, jnp.eye(len(gram), dtype=gram.dtype), lower=True)
     fit, vectors = jnp.linalg.eigh(matmul(matmul(inverse, gram), inverse.T))
-    basis = matmul(inverse.T, vectors) * free[:, None]
+    basis = matmul(inverse.T, vectors)
 
-    fit_noise = 2 * noise * (basis**2).sum(0)
-    ridge = lambdas[:, None] * matmul(l2, basis**2)
     fit = jnp.maximum(fit, 0)
-    gain = jnp.where(fit + ridge > fit_noise, ratio(1.0, fit + ridge), 0)
-    return Spectrum(basis, fit, gain, reduction)
+    curvature = fit + ratio(lambdas, middle)[:, None] * matmul(ridge, basis**2)
+    singular = curvature <= 2 * noise * (basis**2).sum(0) + 4 * eps(fit) * (lambdas == 0)[:, None]
+    gain = jnp.where(singular, 0, ratio(1.0, curvature))
+    return Spectrum(basis * free[:, None], fit, gain, reduction)
 
 
-def factorise(
-    problem: GramProblem | WideProblem, penalty: Penalty, lambdas: Array, uniform: bool
-) -> Spectrum:
-    """`uniform` promises ridge weights of like size. Bounds other than exclusion are ignored."""
+def _quadratic(problem: GramProblem | WideProblem, penalty: Penalty, uniform: bool) -> _Quadratic:
     free = penalty.upper > penalty.lower
     if isinstance(problem, GramProblem):
-        return _diagonalise(problem.gram, penalty.l2, free, lambdas, None)
+        return _Quadratic(problem.gram, penalty.l2, free, None)
 
     p, n = problem.x.shape
     l2 = jnp.where(free, penalty.l2, jnp.inf)
@@ -108,35 +111,73 @@ def factorise(
     present = values > 16 * eps(values) * values[-1]
     stiffness = jnp.where(present, ratio(1.0, values), 0)
     columns = jnp.concatenate([problem.columns(kept), vectors.T])
-    return _diagonalise(
+    return _Quadratic(
         matmul(columns, columns.T),
         jnp.concatenate([penalty.l2[kept], stiffness]),
         jnp.concatenate([free[kept], present]),
-        lambdas,
         _Reduction(problem, kept, softness, vectors.T * stiffness[:, None]),
     )
 
 
-class _State(NamedTuple):
-    solution: Solution
-    net_score: Array
-    count: Array
-
-
-def solve(
+def _refine(
     spectrum: Spectrum, problem: GramProblem | WideProblem, penalty: Penalty, lambdas: Array
 ) -> Solution:
     """One Newton step from zero is the answer. More follow only if rounding calls for them."""
 
-    def unfinished(state: _State) -> Array:
-        return (state.solution.kkt > penalty.tol).any() & (state.count < _MOST_REFINEMENTS)
+    def unfinished(state: tuple[Solution, Array, Array]) -> Array:
+        return (state[0].kkt > penalty.tol).any() & (state[2] < _MOST_REFINEMENTS)
 
-    def step(state: _State) -> _State:
-        coef = state.solution.coef + spectrum.solve(state.net_score)
+    def step(state: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
+        solution, net_score, count = state
+        coef = solution.coef + spectrum.solve(net_score)
         score = problem.score(coef)
         net_score = score - lambdas[:, None] * penalty.l2 * coef
-        return _State(Solution(coef, penalty.kkt(coef, score, lambdas)), net_score, state.count + 1)
+        return Solution(coef, penalty.kkt(coef, score, lambdas)), net_score, count + 1
 
-    zeros = jnp.zeros((len(lambdas), len(penalty.l2)), lambdas.dtype)
-    start = _State(Solution(zeros, lambdas + jnp.inf), zeros + problem.null_score, jnp.int32(0))
-    return lax.while_loop(unfinished, step, start).solution
+    empty = Solution.empty(lambdas, len(penalty.l2))
+    start = (empty, empty.coef + problem.null_score, jnp.int32(0))
+    return lax.while_loop(unfinished, step, start)[0]
+
+
+class Ridge(NamedTuple):
+    solution: Solution
+    effective_df: Array  # (k,)
+    spectrum: Spectrum  # its gain is NaN at lambdas that needed a factorisation of their own
+
+
+def solve(
+    problem: GramProblem | WideProblem, penalty: Penalty, lambdas: Array, uniform: bool
+) -> Ridge:
+    """`uniform` promises ridge weights of like size. Bounds other than exclusion are ignored.
+
+    If the lambdas and the ridge weights both span many orders of magnitude, one factorisation may
+    not converge at all of them. Each lambda that is left over then gets another.
+    """
+    quadratic = _quadratic(problem, penalty, uniform)
+
+    def attempt(state: tuple[Ridge, Array, Array]) -> tuple[Ridge, Array, Array]:
+        best, left, is_first = state
+        top = jnp.where(left, lambdas, 0).max()
+        bottom = jnp.where(is_first & (lambdas > 0), lambdas, top).min()
+        spectrum = _diagonalise(quadratic, lambdas, jnp.sqrt(top) * jnp.sqrt(bottom))
+        solution = _refine(spectrum, problem, penalty, lambdas)
+        converged = solution.kkt <= penalty.tol
+        taken = left & (converged | ((lambdas == top) & (top == bottom)))
+        gain = jnp.where(taken[:, None], spectrum.gain, jnp.nan)
+        best = Ridge(
+            Solution(
+                jnp.where(taken[:, None], solution.coef, best.solution.coef),
+                jnp.where(taken, solution.kkt, best.solution.kkt),
+            ),
+            jnp.where(taken, spectrum.effective_df, best.effective_df),
+            select(
+                is_first, dataclasses.replace(spectrum, gain=gain, reduction=None), best.spectrum
+            ),
+        )
+        return best, left & ~taken, jnp.bool_(False)
+
+    blank = Spectrum(quadratic.gram, quadratic.l2, jnp.outer(lambdas, quadratic.l2), None)
+    best = Ridge(Solution.empty(lambdas, len(penalty.l2)), lambdas, blank)
+    left = jnp.isfinite(lambdas + problem.null_score.sum() + quadratic.l2.sum()) & (lambdas >= 0)
+    best, *_ = lax.while_loop(lambda state: state[1].any(), attempt, (best, left, jnp.bool_(True)))
+    return best._replace(spectrum=dataclasses.replace(best.spectrum, reduction=quadratic.reduction))

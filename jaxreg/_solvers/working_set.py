@@ -1,5 +1,6 @@
 """Solve wide problems on a few columns at a time, and check the answers against all of them."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -44,6 +45,9 @@ def solve(
     (p, n), n_lambdas = problem.x.shape, len(lambdas)
     size, window = min(capacity(n), p), min(_WINDOW, n_lambdas)
 
+    # The full check rounds differently, so leave it a margin.
+    strict = dataclasses.replace(penalty, tol=penalty.tol / 2, roundoff=penalty.roundoff / 2)
+
     def unfinished(state: _State) -> Array:
         return (state.k < n_lambdas) & (jnp.count_nonzero(state.start) < 0.95 * size)
 
@@ -54,7 +58,7 @@ def solve(
         slots = jnp.minimum(state.k + jnp.arange(window, dtype=jnp.int32), n_lambdas - 1)
         lams = lambdas[slots]
         part = solver(
-            problem.restrict(index), penalty.restrict(index), lams, state.start[index], max_iter
+            problem.restrict(index), strict.restrict(index), lams, state.start[index], max_iter
         )
         coef = jnp.zeros((window, p), lams.dtype).at[:, index].set(part.coef)
         score = problem.score(coef)
@@ -82,7 +86,7 @@ def solve(
         )
 
     zeros = jnp.zeros(p, lambdas.dtype)
-    empty = Solution(jnp.zeros((n_lambdas, p), lambdas.dtype), lambdas + jnp.inf)
+    empty = Solution.empty(lambdas, p)
     priority = _priority(penalty, zeros, problem.null_score, lambdas[0])
     state = _State(empty, jnp.int32(0), zeros, priority, jnp.int32(0))
     return lax.while_loop(unfinished, one_round, state).solution
