@@ -55,7 +55,7 @@ def once(x: Array) -> Array:
 
 
 def power_of_two(x: Array) -> Array:
-    """The power of two just below |x|. Scaling by it is exact, and its inverse is a normal number."""
+    """The power of two just below |x|. Scaling by it is exact, and its inverse is normal."""
     info = jnp.finfo(x.dtype)
     exponent = bits(jnp.clip(jnp.abs(x), info.tiny, info.max / 8)) >> info.nmant
     return lax.bitcast_convert_type(exponent << info.nmant, x.dtype)

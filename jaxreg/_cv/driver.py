@@ -124,7 +124,8 @@ def _by_refitting(
     effective_df = lambdas if request.closed_form else None
     fit = driver.Fit(Solution.empty(lambdas, request.X.shape[1]), effective_df)
     start = (fit, _no_scores(lambdas, len(splits.order) if plan.keep else None))
-    return whole, grid, *lax.fori_loop(jnp.int32(0), splits.count // abreast + 1, turn, start)
+    fit, scores = lax.fori_loop(jnp.int32(0), splits.count // abreast + 1, turn, start)
+    return whole, grid, fit, scores
 
 
 def _no_scores(lambdas: Array, n_kept: int | None) -> _Scores:
@@ -188,8 +189,8 @@ def cross_validate(request: Request, plan: Plan) -> CrossValidation:
     status = jnp.where(jnp.isfinite(mean), Status.OK, Status.UNDEFINED_SCORE)
     status = jnp.where(grid.as_given(scores.converged), status, Status.NOT_CONVERGED)
     status = jnp.where(path.status == Status.OK, status, path.status)
-    indices = choose(path.lambdas, mean, se, jnp.isfinite(mean))
-    chosen = [path.lambdas.at[index].get(mode="fill") for index in indices]
+    best, simplest = choose(path.lambdas, mean, se, jnp.isfinite(mean))
+    lambda_min, lambda_1se = path.lambdas.at[jnp.stack([best, simplest])].get(mode="fill")
     held_out = rows = None
     if scores.residuals is not None:
         held_out, rows = _held_out(request, splits, shown(scores.residuals, axis=1))
@@ -197,5 +198,5 @@ def cross_validate(request: Request, plan: Plan) -> CrossValidation:
         path, mean, se, status = path.at(0), mean[0], se[0], status[0]
         held_out = None if held_out is None else held_out[:, 0]
     return CrossValidation(
-        path, mean, se, status, *indices, *chosen, held_out, rows, measure=plan.measure
+        path, mean, se, status, best, simplest, lambda_min, lambda_1se, held_out, rows, plan.measure
     )

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import heapq
 import itertools
 import math
 from typing import Any
@@ -45,9 +46,14 @@ def _splits(
     def integers(values: Any) -> Any:
         return None if values is None else values.astype(np.int32)
 
-    defaults = {"count": np.int32(len(test)), "valid": np.True_, "held_out": (0, len(order))}
-    ranges = map(integers, (order, test, train, edges))
-    return Splits(*ranges, typical=int(typical), **(defaults | given))
+    fields: dict[str, Any] = {
+        "count": np.int32(len(test)),
+        "valid": np.True_,
+        "held_out": (0, len(order)),
+    }
+    ranges = {"order": order, "test": test, "train": train, "edges": edges}
+    fields |= {name: integers(values) for name, values in ranges.items()}
+    return Splits(typical=int(typical), **(fields | given))
 
 
 def _runs(edges: Any) -> Any:
@@ -230,15 +236,19 @@ class GroupKFold(Scheme):
         values, codes = _encode("groups", self.groups, n)
         if len(values) < self.k:
             raise ValueError(f"folds asks for {self.k} folds of only {len(values)} groups.")
-        # Deal the groups out from the largest down, back and forth; equal ones in random order.
+        # From the largest down, each group joins the smallest fold; equal groups in random order.
+        sizes = np.bincount(codes)
+        loads, fold_by_rank = [(0, fold) for fold in range(self.k)], []
+        for size in np.sort(sizes)[::-1]:
+            load, fold = loads[0]
+            heapq.heapreplace(loads, (load + size, fold))
+            fold_by_rank.append(fold)
         shuffle = _shuffles(len(values), 1, key)
         xp: Any = jnp if inputs.is_traced(shuffle) else np
         shuffle = xp.asarray(shuffle)
-        by_size = shuffle[xp.argsort(-xp.asarray(np.bincount(codes))[shuffle], stable=True)]
-        turn = np.arange(len(values)) % (2 * self.k)
-        fold = np.minimum(turn, 2 * self.k - 1 - turn)
-        sizes = np.bincount(fold, np.sort(np.bincount(codes))[::-1]).astype(int)
-        labels, edges = xp.asarray(fold)[xp.argsort(by_size)][codes], np.append(0, sizes.cumsum())
+        by_size = shuffle[xp.argsort(-xp.asarray(sizes)[shuffle], stable=True)]
+        labels = xp.asarray(fold_by_rank)[xp.argsort(by_size)][codes]
+        edges = np.cumsum([0] + [load for load, _ in sorted(loads, key=lambda pair: pair[1])])
         return _partition(xp.argsort(labels, stable=True), edges, _typical(edges))
 
 

@@ -21,7 +21,7 @@ MEASURES: dict[str, Callable[[Array], Array]] = {
 class Tally(NamedTuple):
     """The weighted mean and spread of losses at each lambda. Tallies add up."""
 
-    count: Array  # () of the terms with a positive weight
+    terms: Array  # () the number with a positive weight
     weight: Array  # ()
     mean: Array  # (k,)
     spread: Array  # (k,) sum of weight * (loss - mean)^2
@@ -44,7 +44,7 @@ class Tally(NamedTuple):
         weight = self.weight + other.weight
         share, gap = ratio(other.weight, weight), other.mean - self.mean
         spread = self.spread + other.spread + self.weight * share * gap**2
-        return Tally(self.count + other.count, weight, self.mean + share * gap, spread)
+        return Tally(self.terms + other.terms, weight, self.mean + share * gap, spread)
 
     def as_one_term(self) -> "Tally":
         """This tally's mean, as a single term of another tally."""
@@ -54,7 +54,7 @@ class Tally(NamedTuple):
     def standard_error(self) -> Array:
         # Weights sum to 1 over the data, so a larger total means that rows were held out again.
         # Such repeats steady the mean, but they are no new evidence.
-        independent = self.count / jnp.maximum(self.weight, 1)
+        independent = self.terms / jnp.maximum(self.weight, 1)
         return jnp.sqrt(self.spread / self.weight / (independent - 1))
 
 

@@ -64,7 +64,8 @@ def _by_pooling(data: Data, splits: Splits) -> Callable[[Array], tuple[Moments, 
     edges = jnp.asarray(splits.edges)
     starts, stops = edges[:-1], edges[1:]
     blocks = lax.map(
-        lambda ends: moments_of(data, Rows(splits.order, *ends, splits.typical)), (starts, stops)
+        lambda ends: moments_of(data, Rows(splits.order, ends[0], ends[1], splits.typical)),
+        (starts, stops),
     )
 
     def moments(split: Array) -> tuple[Moments, Moments]:

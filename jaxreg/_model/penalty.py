@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -30,7 +31,8 @@ class Penalty:
 
     def _map_columns(self, function: Callable[[Array], Array]) -> "Penalty":
         names = ("l1", "l2", "lower", "upper", "lambda_unit")
-        return dataclasses.replace(self, **{name: function(getattr(self, name)) for name in names})
+        columns: dict[str, Any] = {name: function(getattr(self, name)) for name in names}
+        return dataclasses.replace(self, **columns)
 
     def restrict(self, index: Array) -> "Penalty":
         """The penalty on the columns in `index` alone."""

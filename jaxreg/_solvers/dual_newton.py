@@ -1,8 +1,8 @@
 """Elastic net on wide data with any number of nonzero coefficients, through its n-by-n dual.
 
-Given the change u in the fitted values, the penalty gives every coefficient in closed form. Newton's
-method finds the u that those coefficients reproduce. Each iteration guesses the active set anew
-and solves one n-by-n system on it.
+Given the change u in the fitted values, the penalty gives every coefficient in closed form.
+Newton's method finds the u that those coefficients reproduce. Each iteration guesses the active
+set anew and solves one n-by-n system on it.
 """
 
 from typing import NamedTuple
@@ -28,7 +28,7 @@ class _Newton(NamedTuple):
     pull: Array  # (p,) the argument of the proximal step at u
     gap: Array  # (n,) the change in fitted values that this step gives, less u
     settled: Array
-    count: Array
+    turns: Array
 
 
 def _step(problem: WideProblem, penalty: Penalty, at: Iterate) -> Array:
@@ -62,17 +62,19 @@ def _step(problem: WideProblem, penalty: Penalty, at: Iterate) -> Array:
             return (slope < -0.01 * initial) & (count < _MOST_SEARCH)
 
         length, _ = lax.while_loop(
-            overshoots, lambda search: (0.6 * search[0], search[1] + 1), (jnp.ones_like(lam), 0)
+            overshoots,
+            lambda search: (0.6 * search[0], search[1] + 1),
+            (jnp.ones_like(lam), jnp.int32(0)),
         )
         u, pull = state.u + length * direction, state.pull - length * turn
         new = coef_at(pull)
         settled = ((piece(new) == piece(coef)).all() & (length == 1)) | ~(initial > 0)
-        return _Newton(u, pull, problem.fitted(new - at.coef) - u, settled, state.count + 1)
+        return _Newton(u, pull, problem.fitted(new - at.coef) - u, settled, state.turns + 1)
 
     pull = at.score + anchor * at.coef
     gap = problem.fitted(coef_at(pull) - at.coef)
     start = _Newton(jnp.zeros_like(gap), pull, gap, jnp.bool_(False), jnp.int32(0))
-    end = lax.while_loop(lambda s: ~s.settled & (s.count < _MOST_NEWTON), iterate, start)
+    end = lax.while_loop(lambda s: ~s.settled & (s.turns < _MOST_NEWTON), iterate, start)
     return coef_at(end.pull)
 
 

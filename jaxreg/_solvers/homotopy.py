@@ -92,7 +92,7 @@ def _pivot(tableau: Tableau, position: Position, course: Course) -> tuple[Tablea
     live, leaving = s > 0, pivot < 0
 
     def swap(value: Array, l1: Array, pin: Array | float, next_pin: Array | float) -> list[Array]:
-        """Hold `value` at the limit that it has reached, and release the column's other quantity."""
+        """Hold `value` at the limit that it has reached, and release the other quantity."""
         step = (value - jnp.where(leaving, next_pin, next_held * l1)) / pivot
         released = jnp.where(leaving, held * l1 - step, pin + step)
         return [jnp.where(live, step, 0), jnp.where(live, released, value)]

@@ -41,7 +41,7 @@ def solve(
     lambdas: Array,
     max_iter: Array,
 ) -> Solution:
-    """Stops where the nonzero coefficients outgrow the working set. `kkt` is infinite from there."""
+    """Stops where the nonzeros outgrow the working set. `kkt` is infinite from there."""
     (p, n), n_lambdas = problem.x.shape, len(lambdas)
     size, window = min(capacity(n), p), min(_WINDOW, n_lambdas)
 
@@ -73,7 +73,7 @@ def solve(
         ahead = (jnp.arange(window) >= lead)[:, None]
         forecast = jnp.where(ahead, _priority(penalty, coef, score, lams), -jnp.inf).max(0)
         urgent = _priority(penalty, entry(coef, lead), entry(score, lead), entry(lams, lead))
-        forecast = jnp.where(entry(coef, window - 1) != 0, jnp.maximum(forecast, 0), forecast)
+        forecast = jnp.where(coef[-1] != 0, jnp.maximum(forecast, 0), forecast)
         priority = jnp.where(urgent > 0, 1e3 * (1 + urgent), jnp.minimum(forecast, 1e3))
 
         coefs, kkts = state.solution

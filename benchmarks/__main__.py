@@ -1,0 +1,68 @@
+"""Run workloads beside their peers, and print a Markdown table for each."""
+
+import argparse
+import fnmatch
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.measure import Unavailable, measure
+from benchmarks.workload import Workload, all_workloads
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
+
+
+def report(workload: Workload, seed: int, contestants: str) -> None:
+    data = workload.data(seed)
+    print(f"\n### {workload.name}: X is {' x '.join(map(str, data['X'].shape))}\n")
+    print("|contestant|warm, per fit|first call adds|peak memory|error|\n|---|---|---|---|---|")
+    times = {}
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(Path(folder, "data.npz"), **data)
+        for name in fnmatch.filter(workload.contestants, contestants):
+            try:
+                figures = measure(workload.name, name, Path(folder, "data.npz"))
+            except Unavailable as reason:
+                print(f"|{name}|skipped: {reason}||||")
+                continue
+            times[name] = figures["warm"] / figures["fits"]
+            extra = max(figures["first"] - figures["warm"], 0)
+            cells = [duration(times[name]), f"{extra:.2f} s", f"{figures['megabytes']:.0f} MB"]
+            print("", name, *cells, f"{figures['error']:.1e}", "", sep="|", flush=True)
+
+    ours = [name for name in times if name.startswith("jaxreg")]
+    peers = [name for name in times if name not in ours]
+    if ours and peers:
+        fastest = min(peers, key=times.get)
+        target = f" (target {workload.target:g})" if workload.target else ""
+        print(f"\n{times[fastest] / times[ours[0]]:.1f} times as fast as {fastest}{target}")
+
+
+def main() -> None:
+    workloads = all_workloads()
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=f"Workloads: {', '.join(workloads)}"
+    )
+    parser.add_argument(
+        "patterns", nargs="*", default=["*"], help="workloads, with * as a wildcard"
+    )
+    parser.add_argument("--contestants", default="*", help="for example 'jaxreg*'")
+    parser.add_argument("--seed", type=int, default=2027)
+    parser.add_argument("--device", action="store_true", help="run the workloads sized for a GPU")
+    arguments = parser.parse_args()
+    chosen = [
+        workload
+        for name, workload in workloads.items()
+        if any(fnmatch.fnmatch(name, pattern) for pattern in arguments.patterns)
+        and (arguments.device or not workload.device_only)
+    ]
+    if not chosen:
+        parser.error(f"no workload matches {' '.join(arguments.patterns)}")
+    for workload in chosen:
+        report(workload, arguments.seed, arguments.contestants)
+
+
+main()

@@ -1,0 +1,26 @@
+"""The simulated data of the benchmarks."""
+
+import numpy as np
+
+
+def design(rng: np.random.Generator, n: int, p: int, correlation: float = 0.5) -> np.ndarray:
+    """AR(1) columns plus half of one shared factor, standardised so that no peer needs to."""
+    columns = rng.normal(size=(p, n))
+    for j in range(1, p):
+        columns[j] = correlation * columns[j - 1] + np.sqrt(1 - correlation**2) * columns[j]
+    return standardised(np.ascontiguousarray((columns + 0.5 * rng.normal(size=n)).T))
+
+
+def standardised(values: np.ndarray) -> np.ndarray:
+    return (values - values.mean(0)) / values.std(0)
+
+
+def signal(rng: np.random.Generator, X: np.ndarray) -> np.ndarray:
+    """A sparse linear predictor with a standard deviation of 1."""
+    columns = rng.choice(X.shape[1], min(30, X.shape[1] // 3), replace=False)
+    return standardised(X[:, columns] @ rng.normal(size=len(columns)))
+
+
+def gaussian(rng: np.random.Generator, X: np.ndarray) -> np.ndarray:
+    """Signal to noise 3. With a standard deviation of 1, glmnet's objective is everyone's."""
+    return standardised(signal(rng, X) + rng.normal(size=len(X)) / np.sqrt(3))

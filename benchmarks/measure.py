@@ -1,0 +1,98 @@
+"""Time one contestant in a process of its own, so that its first call really is the first."""
+
+import json
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.workload import Arrays, Call, RCall, all_workloads
+
+SECONDS = 3  # of warm calls; at least one is made, and at most MOST_CALLS
+MOST_CALLS = 9
+
+
+class Unavailable(Exception):
+    """A peer is not installed."""
+
+
+def _resident_megabytes(field: str) -> float:
+    found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(found[1]) / 1000
+
+
+def _time(call: Call) -> tuple[dict, Arrays]:
+    start = time.perf_counter()
+    result = call.run()
+    first = time.perf_counter() - start
+    fitted = call.fitted(result)
+    del result
+
+    on_linux = sys.platform == "linux"
+    if on_linux:
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = _resident_megabytes("VmRSS") if on_linux else np.nan
+    # A call this slow has no warm-up worth a second wait.
+    warm = [first] if first > 10 * SECONDS else []
+    while sum(warm) < SECONDS and len(warm) < MOST_CALLS:
+        start = time.perf_counter()
+        call.run()
+        warm.append(time.perf_counter() - start)
+    peak = _resident_megabytes("VmHWM") if on_linux and first <= 10 * SECONDS else np.nan
+    return {"first": first, "warm": statistics.median(warm), "megabytes": peak - before}, fitted
+
+
+def time_in_r(call: RCall, data: Arrays, seconds: float = SECONDS) -> tuple[dict, Arrays]:
+    if not shutil.which("Rscript"):
+        raise Unavailable("Rscript is not on the PATH")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, array in data.items():
+            header = [array.ndim, *array.shape]
+            np.concatenate([header, array.ravel(order="F")]).tofile(Path(folder, f"{name}.in"))
+        script = Path(__file__).with_name("measure.R")
+        settings = [folder, call.package, call.run, call.fitted, str(seconds), str(MOST_CALLS)]
+        done = subprocess.run(["Rscript", script, *settings], check=False)
+        if done.returncode == 3:
+            raise Unavailable(f"R has no package {call.package}")
+        done.check_returncode()
+        arrays = {}
+        for path in Path(folder).glob("*.out"):
+            values = np.fromfile(path)
+            end = 1 + int(values[0])
+            arrays[path.stem] = values[end:].reshape(values[1:end].astype(int), order="F")
+    return dict(zip(["first", "warm", "megabytes"], arrays.pop("figures"), strict=True)), arrays
+
+
+def measure(workload: str, contestant: str, data_file: Path) -> dict:
+    """Seconds for the first and a warm call, peak memory and error. Raises `Unavailable`."""
+    # A peer that needs an environment of its own is run by the interpreter in <PEER>_PYTHON.
+    python = os.environ.get(f"{contestant.split()[0].upper()}_PYTHON", sys.executable)
+    command = [python, "-m", "benchmarks.measure", workload, contestant, data_file]
+    done = subprocess.run(
+        command, check=True, stdout=subprocess.PIPE, cwd=Path(__file__).parents[1]
+    )
+    figures = json.loads(done.stdout.splitlines()[-1])
+    if "unavailable" in figures:
+        raise Unavailable(figures["unavailable"])
+    return figures
+
+
+def _main(name: str, contestant: str, data_file: str) -> dict:
+    workload, data = all_workloads()[name], dict(np.load(data_file))
+    try:
+        call = workload.contestants[contestant](data)
+        figures, fitted = time_in_r(call, data) if isinstance(call, RCall) else _time(call)
+    except (ModuleNotFoundError, Unavailable) as error:
+        return {"unavailable": str(error)}
+    return figures | {"fits": call.fits, "error": float(workload.error(data, fitted))}
+
+
+if __name__ == "__main__":
+    print(json.dumps(_main(*sys.argv[1:])))

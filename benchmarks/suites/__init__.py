@@ -1,0 +1,1 @@
+"""The workloads, one module per feature. Each has a list called WORKLOADS."""

@@ -1,0 +1,89 @@
+"""Agreement with converged glmnet 5.0, from the results that reference/make_glmnet.py stores."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from glmnet_cases import cases
+from problems import SOLVERS
+
+import jaxreg
+
+STORED = np.load(Path(__file__).parent / "reference" / "glmnet.npz")
+
+
+def assert_path_matches(fit, name):
+    coef = STORED[f"{name}/coef"]
+    error = np.linalg.norm(fit.coef - coef, axis=1)
+    assert (error <= 1e-4 * np.linalg.norm(coef, axis=1) + 1e-10).all(), error
+    np.testing.assert_allclose(fit.intercept, STORED[f"{name}/intercept"], rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(fit.dev_ratio, STORED[f"{name}/dev_ratio"], atol=1e-6)
+
+
+def with_neutral_options(case):
+    """Spell out what is left at its default, so that the cases share a few compiled programs."""
+    n, p = case.X.shape
+    neutral = {"weights": np.ones(n), "offset": np.zeros(n), "penalty_factor": np.ones(p)}
+    neutral["lambda_min_ratio"] = 1e-2 if n < p else 1e-4
+    if case.options["l1_ratio"] > 0:
+        neutral |= {"lower": np.full(p, -np.inf), "upper": np.full(p, np.inf)}
+    return neutral | case.options
+
+
+@pytest.mark.parametrize("name", cases())
+def test_path(name):
+    case, lambdas = cases()[name], STORED[f"{name}/lambdas"]
+    fit = jaxreg.elastic_net(
+        case.X, case.y, lambdas, glmnet_scaling=True, **with_neutral_options(case)
+    )
+    assert_path_matches(fit, name)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(name for name in cases() if name.startswith("tall-net") and "intercept" not in name),
+        "tall-lasso-plain",
+        "tall-ridge-unbounded",
+        "wide-lasso-everything",
+    ],
+)
+def test_automatic_grid(name):
+    case = cases()[name]
+    options = with_neutral_options(case) if "net" in name else case.options
+    fit = jaxreg.elastic_net(case.X, case.y, glmnet_scaling=True, **options)
+    np.testing.assert_allclose(fit.lambdas, STORED[f"{name}/lambdas"], rtol=1e-8)
+    assert_path_matches(fit, name)
+
+
+@pytest.mark.parametrize("solver", SOLVERS[1:])
+@pytest.mark.parametrize(
+    "name", ["tall-lasso-everything", "tall-net-everything_raw", "wide-lasso-everything"]
+)
+def test_first_order_solvers(name, solver):
+    case, lambdas = cases()[name], STORED[f"{name}/lambdas"]
+    fit = jaxreg.elastic_net(
+        case.X, case.y, lambdas, glmnet_scaling=True, solver=solver, **case.options
+    )
+    assert_path_matches(fit, name)
+
+
+@pytest.mark.parametrize(
+    "name, measure",
+    [
+        ("tall-lasso-plain", "mse"),
+        ("tall-lasso-tiny_folds", "mse"),
+        ("tall-net-everything", "mse"),
+        ("tall-ridge-plain", "mae"),
+        ("wide-net-everything", "mae"),
+        ("wide-ridge-plain", "mse"),
+    ],
+)
+def test_cross_validation(name, measure):
+    case, lambdas = cases()[name], STORED[f"{name}/lambdas"]
+    options = case.options | {"folds": case.folds, "measure": measure, "glmnet_scaling": True}
+    cv = jaxreg.elastic_net_cv(case.X, case.y, lambdas, **options)
+    np.testing.assert_allclose(cv.mean, STORED[f"{name}/{measure}_mean"], rtol=1e-5)
+    np.testing.assert_allclose(cv.se, STORED[f"{name}/{measure}_se"], rtol=1e-5)
+    np.testing.assert_allclose([cv.lambda_min, cv.lambda_1se], STORED[f"{name}/{measure}_chosen"])
+    assert_path_matches(cv.path, name)
