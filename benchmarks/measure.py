@@ -55,7 +55,9 @@ def time_in_r(call: RCall, data: Arrays, seconds: float = SECONDS) -> tuple[dict
     with tempfile.TemporaryDirectory() as folder:
         for name, array in data.items():
             header = [array.ndim, *array.shape]
-            np.concatenate([header, array.ravel(order="F")]).tofile(Path(folder, f"{name}.in"))
+            np.concatenate([header, array.ravel(order="F")], dtype=float).tofile(
+                Path(folder, f"{name}.in")
+            )
         script = Path(__file__).with_name("measure.R")
         settings = [folder, call.package, call.run, call.fitted, str(seconds), str(MOST_CALLS)]
         done = subprocess.run(["Rscript", script, *settings], check=False)

@@ -1,5 +1,6 @@
 """R's regression functions as pure, jitted JAX functions."""
 
+from jaxreg import _inference, _neighbours
 from jaxreg._base.status import ConvergenceWarning, Status
 from jaxreg._cv.api import elastic_net_cv, lasso_cv, ridge_cv
 from jaxreg._cv.result import CrossValidation
@@ -12,6 +13,8 @@ from jaxreg._cv.schemes import (
     LeaveOneOut,
     LeaveQOut,
 )
+from jaxreg._inference import *  # noqa: F403
+from jaxreg._neighbours import *  # noqa: F403
 from jaxreg._path.api import elastic_net, lasso, ridge
 from jaxreg._path.result import Path, RidgePath
 
@@ -35,3 +38,5 @@ __all__ = [
     "ridge",
     "ridge_cv",
 ]
+__all__ += _inference.__all__
+__all__ += _neighbours.__all__

@@ -7,7 +7,9 @@ ROOT = Path(__file__).parents[1]
 
 
 def test_no_layer_imports_a_higher_one():
-    layers = re.findall(r"^\|`jaxreg/(\w+)/`", (ROOT / "docs" / "code.md").read_text(), re.MULTILINE)
+    layers = re.findall(
+        r"^\|`jaxreg/(\w+)/`", (ROOT / "docs" / "code.md").read_text(), re.MULTILINE
+    )
     modules = list((ROOT / "jaxreg").glob("*/**/*.py"))
     assert modules
     for module in modules:

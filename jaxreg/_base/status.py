@@ -1,6 +1,9 @@
 """How a fit ended."""
 
 import enum
+import sys
+import warnings
+from pathlib import PurePath
 
 
 class Status(enum.IntEnum):
@@ -9,6 +12,7 @@ class Status(enum.IntEnum):
     OK = 0
     NOT_CONVERGED = 1
     UNDEFINED_SCORE = 2
+    SEPARATED = 3
     BAD_X = 10
     BAD_Y = 11
     BAD_WEIGHTS = 12
@@ -19,7 +23,16 @@ class Status(enum.IntEnum):
     BAD_BOUNDS = 17
     BAD_TOL = 18
     BAD_FOLDS = 19
+    BAD_FAMILY = 20
 
 
 class ConvergenceWarning(UserWarning):
     """A fit missed its tolerance, or a cross-validation score is undefined."""
+
+
+def warn(message: str) -> None:
+    """Issue a `ConvergenceWarning` that points at the first caller outside this package."""
+    package, frame, level = str(PurePath(__file__).parents[1]), sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ConvergenceWarning, stacklevel=level)

@@ -1,9 +1,6 @@
 """Run a fit, and in a plain call turn its status into an error or a warning."""
 
 import dataclasses
-import sys
-import warnings
-from pathlib import PurePath
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -12,7 +9,7 @@ from jax import Array
 from jaxreg._base.inputs import is_traced
 from jaxreg._base.program import Program, is_plain_call
 from jaxreg._base.rules import raise_if_broken
-from jaxreg._base.status import ConvergenceWarning, Status
+from jaxreg._base.status import Status, warn
 from jaxreg._path.driver import is_traceable, is_wide
 from jaxreg._path.request import DATA_RULES, FIRST_ORDER, OPTION_RULES, Request
 
@@ -59,8 +56,7 @@ def _announce(request: Request, lambdas: Array, status: Array) -> None:
         if (hit := codes == code).any():
             largest = np.atleast_1d(np.asarray(lambdas))[hit].max()
             where = f"at {hit.sum()} of {hit.size} lambdas, the largest being {largest:.4g}"
-            message = f"{what} {where}; see .status. {advice}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=_caller_level())
+            warn(f"{what} {where}; see .status. {advice}")
 
 
 _OTHER_CAUSES = {
@@ -69,11 +65,3 @@ _OTHER_CAUSES = {
         "folds must leave rows of positive weight to train on in every split, and hold some out."
     ),
 }
-
-
-def _caller_level() -> int:
-    """The `stacklevel` of the first frame outside this package."""
-    package, frame, level = str(PurePath(__file__).parents[1]), sys._getframe(1), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
-    return level

@@ -1,0 +1,3 @@
+"""Least squares and GLMs with their inference."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Nearest-neighbour regression."""
+
+__all__: list[str] = []
