@@ -1,6 +1,6 @@
 """R's regression functions as pure, jitted JAX functions."""
 
-from jaxreg import _inference, _neighbours
+from jaxreg import _families, _inference, _neighbours
 from jaxreg._base.status import ConvergenceWarning, Status
 from jaxreg._cv.api import elastic_net_cv, lasso_cv, ridge_cv
 from jaxreg._cv.result import CrossValidation
@@ -13,6 +13,7 @@ from jaxreg._cv.schemes import (
     LeaveOneOut,
     LeaveQOut,
 )
+from jaxreg._families import *  # noqa: F403
 from jaxreg._inference import *  # noqa: F403
 from jaxreg._neighbours import *  # noqa: F403
 from jaxreg._path.api import elastic_net, lasso, ridge
@@ -38,5 +39,6 @@ __all__ = [
     "ridge",
     "ridge_cv",
 ]
+__all__ += _families.__all__
 __all__ += _inference.__all__
 __all__ += _neighbours.__all__

@@ -69,6 +69,25 @@ def vector(name: str, value: Any, length: int, per: str, *, or_scalar: bool = Fa
     return array[:, 0] if array.ndim == 2 else array
 
 
+def labels(name: str, value: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels, and the position of each row's label among them."""
+    if is_traced(value):
+        raise TypeError(f"{name} must be concrete, not traced by jit or vmap.")
+    array = np.asarray(value)
+    if array.shape not in [(n,), (n, 1)]:
+        raise ValueError(
+            f"{name} must have one label per row of X, shape ({n},), not {array.shape}."
+        )
+    try:
+        values, codes = np.unique(array.ravel(), return_inverse=True)
+        missing = values != values
+    except TypeError as error:
+        raise TypeError(f"{name} must be labels of one type, none missing: {error}") from None
+    if missing.any():
+        raise ValueError(f"{name}[{missing[codes].argmax()}] is missing.")
+    return values, codes
+
+
 def scalar(name: str, value: Any) -> Any:
     array = numbers(name, value)
     if array.ndim:

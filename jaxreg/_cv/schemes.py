@@ -177,7 +177,7 @@ class Labels(Scheme):
     def layout(self, n: int, key: Array | None) -> Splits:
         if inputs.is_traced(self.labels):
             return _traced_partition(inputs.vector("folds", self.labels, n, "row"))
-        values, codes = _encode("folds", self.labels, n)
+        values, codes = inputs.labels("folds", self.labels, n)
         if values.dtype.kind in "if" and (bad := (values < 0) | (values % 1 != 0)).any():
             raise ValueError(f"folds must be whole numbers from 0, but one is {values[bad][0]}.")
         if len(values) < 2:
@@ -203,25 +203,6 @@ def _traced_partition(labels: Array) -> Splits:
     return _splits(order, _runs(edges), typical=-(-n // 10), count=count, valid=valid)
 
 
-def _encode(name: str, labels: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct labels, and the position of each row's label among them."""
-    if inputs.is_traced(labels):
-        raise TypeError(f"{name} must be concrete. Under jit, pass traced fold labels as `folds`.")
-    array = np.asarray(labels)
-    if array.shape not in [(n,), (n, 1)]:
-        raise ValueError(
-            f"{name} must have one label per row of X, shape ({n},), not {array.shape}."
-        )
-    try:
-        values, codes = np.unique(array.ravel(), return_inverse=True)
-        missing = values != values
-    except TypeError as error:
-        raise TypeError(f"{name} must be labels of one type, none missing: {error}") from None
-    if missing.any():
-        raise ValueError(f"{name}[{missing[codes].argmax()}] is missing.")
-    return values, codes
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class GroupKFold(Scheme):
     """k folds of like size that never split a group. `groups` has one label of any type per row."""
@@ -233,7 +214,7 @@ class GroupKFold(Scheme):
         inputs.count("The number of folds", self.k, minimum=2)
 
     def layout(self, n: int, key: Array | None) -> Splits:
-        values, codes = _encode("groups", self.groups, n)
+        values, codes = inputs.labels("groups", self.groups, n)
         if len(values) < self.k:
             raise ValueError(f"folds asks for {self.k} folds of only {len(values)} groups.")
         # From the largest down, each group joins the smallest fold; equal groups in random order.
