@@ -9,7 +9,7 @@ jax.config.update("jax_enable_x64", True)
 @pytest.fixture
 def lockstep(monkeypatch):
     """Run the code that accelerators get, on whatever device is here."""
-    monkeypatch.setattr(control, "lockstep", lambda: True)
+    monkeypatch.setattr(control, "on_cpu", lambda: False)
     jax.clear_caches()
     yield
     jax.clear_caches()

@@ -5,10 +5,12 @@ it is done. An accelerator advances all of them in lockstep. Solvers are written
 problem, and get either behaviour from the functions here.
 """
 
+import contextvars
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 
@@ -16,14 +18,51 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+_together = contextvars.ContextVar("together", default=False)
+
+
+def on_cpu() -> bool:
+    """This affects speed only, never results."""
+    return jax.default_backend() == "cpu"
+
+
 def lockstep() -> bool:
-    """Whether batches advance together. This affects speed only, never results."""
-    return jax.default_backend() != "cpu"
+    """Whether the code being traced is for a batch that advances together."""
+    return _together.get() or not on_cpu()
+
+
+def _traced_with(together: bool, function: Callable[..., T]) -> Callable[..., T]:
+    def call(*args: Any) -> T:
+        token = _together.set(together)
+        try:
+            return function(*args)
+        finally:
+            _together.reset(token)
+
+    return call
+
+
+def in_lockstep(function: F, axis_name: str) -> F:
+    """`vmap(function)`, advancing together on any device."""
+    return cast(F, jax.vmap(_traced_with(True, function), axis_name=axis_name))
 
 
 def per_problem(function: F) -> F:
     """On a CPU, make `vmap(function)` a loop. `function` must not close over batched values."""
-    return function if lockstep() else cast(F, sequential_vmap(function))
+    return cast(F, sequential_vmap(_traced_with(False, function))) if on_cpu() else function
+
+
+def each(function: Callable[[Array], T], stack: Array, entries: int = 1) -> T:
+    """`vmap(function)(stack)` in bounded memory, when one call works on `entries` numbers."""
+    most = max((2**20 if on_cpu() else 2**26) // entries, 1)
+    if len(stack) <= most:
+        return jax.vmap(function)(stack)
+    # Batches of equal size compile once.
+    n_batches = -(-len(stack) // most)
+    size = -(-len(stack) // n_batches)
+    padded = jnp.take(stack, jnp.arange(n_batches * size), axis=0, mode="clip")
+    results = lax.map(function, padded, batch_size=size)
+    return jax.tree.map(lambda values: values[: len(stack)], results)
 
 
 @custom_vmap
@@ -34,7 +73,7 @@ def any_in_batch(flag: Array) -> Array:
 
 @any_in_batch.def_vmap
 def _(_size: int, _batched: Any, flags: Array) -> tuple[Array, bool]:
-    return any_in_batch(flags.any()), False
+    return any_in_batch(flags.any(0)), False
 
 
 def while_any(unfinished: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:

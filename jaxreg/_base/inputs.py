@@ -88,6 +88,16 @@ def labels(name: str, value: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
     return values, codes
 
 
+def offset(name: str, value: Any, n: int, outputs: int | None) -> Any:
+    """A scalar, or one value for each row and output."""
+    if outputs is None:
+        return vector(name, value, n, "row", or_scalar=True)
+    array = numbers(name, value)
+    if array.shape not in [(), (n, outputs)]:
+        raise ValueError(f"{name} must have shape {(n, outputs)}, not {array.shape}.")
+    return array
+
+
 def scalar(name: str, value: Any) -> Any:
     array = numbers(name, value)
     if array.ndim:

@@ -53,7 +53,7 @@ class Program(Generic[R]):
         self._transformable.def_vmap(self._batch)
 
     def __call__(self, *args: Any) -> R:
-        if control.lockstep():
+        if not control.on_cpu():
             return self._nested(*args)
         return self._outermost(*args) if is_plain_call(args) else self._transformable(*args)
 

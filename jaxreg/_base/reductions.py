@@ -12,7 +12,7 @@ from jaxreg._base.numeric import bits, entry, matmul
 
 def _reduce(x: Array, combine: Callable[[Array, Array], Array], initial: float, axis: int) -> Array:
     start, axes = jnp.asarray(initial, x.dtype), (axis % x.ndim,)
-    if control.lockstep():
+    if not control.on_cpu():
         return lax.reduce(x, start, combine, axes)
 
     # On a CPU, XLA hands a plain reduction to a library or splits it into three kernels. It leaves

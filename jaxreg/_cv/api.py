@@ -7,12 +7,15 @@ from jax import Array
 from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
 from jaxreg._base.program import Program
-from jaxreg._cv.driver import Plan, cross_validate
+from jaxreg._cv.driver import cross_validate
+from jaxreg._cv.measures import Measure, check_measure
 from jaxreg._cv.result import CrossValidation
 from jaxreg._cv.schemes import LeaveOneOut, Scheme, as_scheme
-from jaxreg._cv.scoring import MEASURES
+from jaxreg._cv.scoring import Plan
+from jaxreg._cv.search import best_candidate
 from jaxreg._path.api import request_with_defaults
 from jaxreg._path.run import run
+from jaxreg._path.strategy import is_closed_form
 
 _PROGRAM = Program(cross_validate)
 
@@ -24,7 +27,7 @@ def elastic_net_cv(
     *,
     folds: int | ArrayLike | Scheme = 10,
     key: Array | None = None,
-    measure: str | None = None,
+    measure: Measure | None = None,
     keep: bool = False,
     **options: Any,
 ) -> CrossValidation:
@@ -32,24 +35,37 @@ def elastic_net_cv(
 
     Args:
         X, y, lambdas, **options: As in `elastic_net`. An automatic grid comes from all rows.
+            A sequence as `l1_ratio` tries each on the same folds, and returns the best.
         folds: A number of shuffled folds, one fold label per row, or a scheme: `KFold`, `HoldOut`,
             `LeaveOneOut`, `LeaveQOut`, `GroupKFold` or `ForwardInTime`.
         key: A JAX random key for the shuffle. Without one, the shuffle is the same every time.
-        measure: "mse" or "mae". The default, "deviance", is the squared error.
-        keep: Whether to return the held-out predictions.
+        measure: "deviance" (the default), "mse", "mae", "class", "auc" or "concordance"; or a
+            function of (y, predicted mean, weights) that gives one split's mean loss. Its arrays
+            have a fixed length, and are padded with rows of weight 0.
+        keep: Whether to return the held-out linear predictors.
 
     Returns:
         A `CrossValidation`. Its `status` covers the splits as well as the fit to all rows.
     """
-    request = request_with_defaults(X, y, lambdas, options)
-    scheme, n = as_scheme(folds), len(request.y)
-    by_leverage = request.closed_form and isinstance(scheme, LeaveOneOut) and n > 1
-    plan = Plan(
-        None if by_leverage else scheme.layout(n, key),
-        measure=inputs.choice("measure", "deviance" if measure is None else measure, MEASURES),
-        keep=inputs.flag("keep", keep),
-    )
-    return run(_PROGRAM, request, plan)
+    l1_ratios = inputs.numbers("l1_ratio", options.pop("l1_ratio", 0.5))
+    is_search = l1_ratios.ndim == 1 and len(l1_ratios) > 0
+    requests = [
+        request_with_defaults(
+            X, y, lambdas, options | {"l1_ratio": l1_ratios[0] if is_search else l1_ratios}
+        )
+    ]
+    if is_search:
+        requests = [requests[0].with_l1_ratio(l1_ratio) for l1_ratio in l1_ratios]
+    family, scheme, n = requests[0].family, as_scheme(folds), len(requests[0].y)
+    measure = check_measure(measure, family)
+    one_row_each = isinstance(scheme, LeaveOneOut) and n > 1 and not callable(measure)
+    # Candidates are only comparable if all are scored in the same way.
+    by_leverage = one_row_each and is_closed_form(requests[0]) and not is_search
+    classes = family.strata_for_folds(requests[0].y)
+    splits = None if by_leverage else scheme.layout(n, key, classes)
+    plan = Plan(splits, measure=measure, keep=inputs.flag("keep", keep))
+    results = [run(_PROGRAM, request, plan) for request in requests]
+    return best_candidate(results) if is_search else results[0]
 
 
 def lasso_cv(

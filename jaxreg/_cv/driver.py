@@ -1,6 +1,5 @@
 """Fit and score every split, then the whole data, in one loop."""
 
-import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -8,195 +7,174 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._base import control
-from jaxreg._base.numeric import eps, matmul, once, ratio
-from jaxreg._base.pytree import pytree, select, static
+from jaxreg._base.numeric import eps
+from jaxreg._base.pytree import select
 from jaxreg._base.status import Status
+from jaxreg._cv.measures import higher_is_better, is_by_row
 from jaxreg._cv.result import CrossValidation, choose
-from jaxreg._cv.scoring import MEASURES, Tally, mse_from_moments, score_rows
+from jaxreg._cv.scoring import Plan, Trained, predictor, score_rows, score_split, scores_each_row
 from jaxreg._cv.splits import Splits
-from jaxreg._cv.training import Training, make_trainer
+from jaxreg._cv.tally import Tally
+from jaxreg._cv.training import make_trainer
 from jaxreg._model.data import Chunk, Data, Rows
-from jaxreg._path import driver
+from jaxreg._model.problems import is_least_squares, side_by_side
+from jaxreg._path import driver, strategy
 from jaxreg._path.objective import Objective
-from jaxreg._path.report import make_path
+from jaxreg._path.report import make_path, solver_status
 from jaxreg._path.request import Request
+from jaxreg._solvers import proximal_gradient
 from jaxreg._solvers.solution import Solution
 
-_MOST_ABREAST = 16  # splits solved together on an accelerator
-
-
-@pytree
-class Plan:
-    splits: Splits | None  # None is ridge's leave-one-out in closed form
-    measure: str = static()
-    keep: bool = static()
+_MOST_ABREAST = 16  # splits solved together
+_AXIS = "jaxreg splits"
 
 
 class _Scores(NamedTuple):
     by_split: Tally
-    by_row: Tally  # complete only where `_scores_each_row` holds
-    converged: Array  # (k,)
-    trainable: Array
-    residuals: Array | None
+    by_row: Tally  # complete only where `scores_each_row` holds
+    status: Array  # (k,) the worst over the splits
+    kept: Array | None  # (positions, k[, outputs]) linear predictors
 
 
-def _scores_each_row(data: Data, splits: Splits) -> Array:
-    """Whether the standard error comes from single rows: as in glmnet, when folds are tiny."""
-    size = (splits.held_out[1] - splits.held_out[0]) / splits.count
-    return (size * (data.weights > 0).mean() < 3) | (splits.count == 1)
+class _Outcome(NamedTuple):
+    whole: Objective
+    grid: driver.Grid
+    fit: driver.Fit
+    scores: _Scores
 
 
-def _residuals(request: Request, objective: Objective, standardised: Array, chunk: Chunk) -> Array:
-    scaling = objective.scaling
-    rows = (chunk.X - scaling.centre) * once(scaling.coef_unit)
-    return (chunk.y - scaling.y_centre)[:, None] - matmul(rows, standardised.T)
+def _no_scores(request: Request, plan: Plan, lambdas: Array, n_positions: int) -> _Scores:
+    outputs = request.family.n_outputs(request.y)
+    shape = (n_positions, len(lambdas), *([] if outputs is None else [outputs]))
+    empty = Tally.empty(lambdas)
+    kept = jnp.zeros(shape, lambdas.dtype) if plan.keep else None
+    status = jnp.zeros_like(lambdas, jnp.int32)
+    return _Scores(empty.as_one_term(status == 0), empty, status, kept)
 
 
-def _score_split(
-    request: Request,
-    data: Data,
-    plan: Plan,
-    training: Training,
-    coef: Array,
-    rows: Rows,
-    kept: Array | None,
-) -> tuple[Tally, Array | None]:
-    splits, tally = plan.splits, Tally.empty(coef[:, 0])
-    assert splits is not None
-    test = training.test_moments
-    squared = MEASURES[plan.measure] is jnp.square
-    if test is not None and squared and not plan.keep and splits.typical > coef.shape[1]:
-        mse, trusted = mse_from_moments(training, data.size, coef, request.intercept)
-        trusted &= ~_scores_each_row(data, splits) & (rows.stop > rows.start)
-        tally = select(trusted, tally._replace(weight=test.weight, mean=mse), tally)
-        rows = dataclasses.replace(rows, stop=jnp.where(trusted, rows.start, rows.stop))
-
-    def residuals(chunk: Chunk) -> Array:
-        return _residuals(request, training.objective, coef, chunk)
-
-    return score_rows(data, rows, residuals, plan.measure, tally, kept)
+def _n_abreast(request: Request, splits: Splits) -> int:
+    """Splits that advance together share each pass over X, or fill an accelerator."""
+    if strategy.is_wide(request) or (control.on_cpu() and is_least_squares(request.family)):
+        return 1
+    if strategy.method(request) is proximal_gradient and not is_least_squares(request.family):
+        return 1  # it has a batch of its own, of all lambdas
+    count = len(splits.test) + 1
+    return -(-count // -(-count // _MOST_ABREAST))
 
 
-def _by_refitting(
-    request: Request, data: Data, plan: Plan
-) -> tuple[Objective, driver.Grid, driver.Fit, _Scores]:
-    splits = plan.splits
-    assert splits is not None
-    trainer = make_trainer(request, data, splits)
+def _by_refitting(request: Request, data: Data, plan: Plan, splits: Splits) -> _Outcome:
+    trainer, abreast = make_trainer(request, data, splits), _n_abreast(request, splits)
     whole = trainer(splits.count).objective
     grid = driver.make_grid(request, whole)
 
-    def fit_and_score(split: Array, kept: Array | None) -> tuple[driver.Fit, _Scores]:
-        training, is_split = trainer(split), split < splits.count
-        fit = driver.solve(request, training.objective, grid.lambdas)
-        rows = splits.test_rows(split)
-        rows = dataclasses.replace(rows, stop=jnp.where(is_split, rows.stop, rows.start))
-        tally, kept = _score_split(request, data, plan, training, fit.solution.coef, rows, kept)
-        unused = tally.weight == 0
-        converged, trainable = fit.solution.kkt <= request.tol, training.weight > 0
-        scores = _Scores(tally.as_one_term(), tally, converged | unused, trainable | unused, kept)
-        return fit._replace(spectrum=None), scores
+    def train(split: Array) -> tuple[driver.Fit, Trained, Array]:
+        objective, weight, moments, test_moments = trainer(split)
+        if abreast > 1:
+            objective = objective._replace(problem=side_by_side(objective.problem, _AXIS))
+        fit = driver.solve(request, objective, grid.lambdas)._replace(spectrum=None)
+        status = jnp.where(weight > 0, solver_status(request, fit.solution), Status.BAD_FOLDS)
+        return fit, Trained(fit.solution.coef, objective.scaling, moments, test_moments), status
 
-    def merge(total: _Scores, part: _Scores) -> _Scores:
-        return _Scores(
-            total.by_split.merge(part.by_split),
-            total.by_row.merge(part.by_row),
-            total.converged & part.converged,
-            total.trainable & part.trainable,
-            part.residuals,
-        )
-
-    side_by_side = control.lockstep() and not plan.keep and not driver.is_wide(request)
-    abreast = min(len(splits.test) + 1, _MOST_ABREAST) if side_by_side else 1
+    def add(total: _Scores, member: tuple[Array, Trained, Array]) -> tuple[_Scores, None]:
+        split, trained, status = member
+        tally, kept = score_split(request, data, plan, trained, split, total.kept)
+        # A split with one class has no AUC. It is left out, and the status says so.
+        defined = ~jnp.isnan(tally.mean) | is_by_row(plan.measure, request.family)
+        status = jnp.where((status == Status.OK) & ~defined, Status.UNDEFINED_SCORE, status)
+        status = jnp.maximum(total.status, jnp.where(tally.weight == 0, Status.OK, status))
+        by_split = total.by_split.merge(tally.as_one_term(defined))
+        return _Scores(by_split, total.by_row.merge(tally), status, kept), None
 
     def turn(index: Array, carry: tuple[driver.Fit, _Scores]) -> tuple[driver.Fit, _Scores]:
         # Numbers from `count` on stand for all rows, so the last fit of the last turn is the path.
-        total = carry[1]
         if abreast == 1:
-            fit, scores = fit_and_score(index, total.residuals)
-            return fit, merge(total, scores)
+            fit, trained, status = train(index)
+            return fit, add(carry[1], (index, trained, status))[0]
         numbers = index * abreast + jnp.arange(abreast, dtype=jnp.int32)
-        fits, parts = jax.vmap(fit_and_score, in_axes=(0, None))(numbers, None)
-        total, _ = lax.scan(lambda total, part: (merge(total, part), None), total, parts)
-        return jax.tree.map(lambda stack: stack[-1], fits), total
+        fits, trained, status = control.in_lockstep(train, _AXIS)(numbers)
+        scores, _ = lax.scan(add, carry[1], (numbers, trained, status))
+        return jax.tree.map(lambda stack: stack[-1], fits), scores
 
     lambdas = grid.lambdas
-    effective_df = lambdas if request.closed_form else None
-    fit = driver.Fit(Solution.empty(lambdas, request.X.shape[1]), effective_df)
-    start = (fit, _no_scores(lambdas, len(splits.order) if plan.keep else None))
+    effective_df = lambdas if strategy.is_closed_form(request) else None
+    fit = driver.Fit(Solution.empty(lambdas, len(whole.penalty.l1)), effective_df)
+    start = (fit, _no_scores(request, plan, lambdas, len(splits.order)))
     fit, scores = lax.fori_loop(jnp.int32(0), splits.count // abreast + 1, turn, start)
-    return whole, grid, fit, scores
+    return _Outcome(whole, grid, fit, scores)
 
 
-def _no_scores(lambdas: Array, n_kept: int | None) -> _Scores:
-    kept = None if n_kept is None else jnp.zeros((n_kept, len(lambdas)), lambdas.dtype)
-    empty = Tally.empty(lambdas)
-    return _Scores(empty, empty, jnp.ones_like(lambdas, bool), jnp.bool_(True), kept)
-
-
-def _by_leverage(
-    request: Request, data: Data, plan: Plan
-) -> tuple[Objective, driver.Grid, driver.Fit, _Scores]:
+def _by_leverage(request: Request, data: Data, plan: Plan) -> _Outcome:
     """Ridge's leave-one-out: each residual over one less its row's leverage."""
     whole = driver.full_objective(request, data)
     grid = driver.make_grid(request, whole)
     solution, _, spectrum = fit = driver.solve(request, whole, grid.lambdas)
     assert spectrum is not None
 
-    def residuals(chunk: Chunk) -> Array:
-        rows = (chunk.X - whole.scaling.centre) * ratio(1.0, whole.scaling.norm)
-        leverage = chunk.weights[:, None] * (spectrum.leverage(rows) + request.intercept)
-        left = jnp.where(1 - leverage > 1e3 * eps(leverage), 1 - leverage, jnp.nan)
-        return _residuals(request, whole, solution.coef, chunk) / left
+    def predict(chunk: Chunk) -> Array:
+        x, y = whole.scaling.x, request.y[chunk.index]
+        leverage = spectrum.leverage((chunk.X - x.centre) * x.inverse_norm) + request.intercept
+        left = 1 - chunk.weights * leverage
+        left = jnp.where(left > 1e3 * eps(left), left, jnp.nan)
+        return y - (y - predictor(request, whole.scaling, solution.coef, chunk)) / left
 
-    scores = _no_scores(grid.lambdas, len(data.y) if plan.keep else None)
+    scores = _no_scores(request, plan, grid.lambdas, len(data.y))
     tally, kept = score_rows(
-        data, Rows.all(data), residuals, plan.measure, scores.by_row, scores.residuals
+        request, data, plan, Rows.all(data), predict, scores.by_row, scores.kept
     )
-    scores = scores._replace(by_split=tally, by_row=tally, residuals=kept)
-    return whole, grid, fit, scores
+    return _Outcome(whole, grid, fit, scores._replace(by_row=tally, kept=kept))
 
 
-def _held_out(request: Request, splits: Splits | None, residuals: Array) -> tuple[Array, Array]:
+def _held_out(splits: Splits | None, kept: Array) -> tuple[Array, Array]:
     """The held-out predictions and their rows, sorted by row."""
-    rows = jnp.arange(len(residuals), dtype=jnp.int32)
-    if splits is not None:
-        start, stop = splits.held_out
-        position = start + jnp.argsort(splits.order[start:stop])
-        rows, residuals = splits.order[position], residuals[position]
-    return request.y[rows, None] - residuals, rows
+    if splits is None:
+        return kept, jnp.arange(len(kept), dtype=jnp.int32)
+    start, stop = splits.held_out
+    position = start + jnp.argsort(splits.order[start:stop])
+    return kept[position], splits.order[position]
 
 
 def cross_validate(request: Request, plan: Plan) -> CrossValidation:
-    data, input_status = driver.load(request)
-    splits = plan.splits
-    whole, grid, fit, scores = (_by_leverage if splits is None else _by_refitting)(
-        request, data, plan
-    )
+    (data, input_status), splits = driver.load(request), plan.splits
+    if splits is None:
+        whole, grid, fit, scores = _by_leverage(request, data, plan)
+    else:
+        whole, grid, fit, scores = _by_refitting(request, data, plan, splits)
 
-    tally = scores.by_split
-    sound = scores.trainable & (tally.weight > 0)
-    if splits is not None:
-        tally = select(_scores_each_row(data, splits), scores.by_row, tally)
-        sound &= splits.valid
+    sound = (scores.status != Status.BAD_FOLDS).all() & (scores.by_row.weight > 0)
+    sound &= True if splits is None else splits.valid
     input_status = jnp.where((input_status == Status.OK) & ~sound, Status.BAD_FOLDS, input_status)
     path = make_path(request, data, whole, grid, fit, input_status)
 
     def shown(values: Array, axis: int = 0) -> Array:
         return jnp.where(input_status == Status.OK, grid.as_given(values, axis), jnp.nan)
 
-    mean, se = shown(tally.mean), shown(tally.standard_error())
-    status = jnp.where(jnp.isfinite(mean), Status.OK, Status.UNDEFINED_SCORE)
-    status = jnp.where(grid.as_given(scores.converged), status, Status.NOT_CONVERGED)
-    status = jnp.where(path.status == Status.OK, status, path.status)
-    best, simplest = choose(path.lambdas, mean, se, jnp.isfinite(mean))
+    tally = select(scores_each_row(request, data, plan), scores.by_row, scores.by_split)
+    mean, se = (
+        shown(jnp.where(tally.weight > 0, tally.mean, jnp.nan)),
+        shown(tally.standard_error()),
+    )
+    status = jnp.where(path.status == Status.OK, grid.as_given(scores.status), path.status)
+    status = jnp.where((status == Status.OK) & ~jnp.isfinite(mean), Status.UNDEFINED_SCORE, status)
+    best, simplest = choose(path.lambdas, -mean if higher_is_better(plan.measure) else mean, se)
     lambda_min, lambda_1se = path.lambdas.at[jnp.stack([best, simplest])].get(mode="fill")
     held_out = rows = None
-    if scores.residuals is not None:
-        held_out, rows = _held_out(request, splits, shown(scores.residuals, axis=1))
+    if scores.kept is not None:
+        held_out, rows = _held_out(splits, shown(scores.kept, axis=1))
     if request.single_lambda:
         path, mean, se, status = path.at(0), mean[0], se[0], status[0]
         held_out = None if held_out is None else held_out[:, 0]
     return CrossValidation(
-        path, mean, se, status, best, simplest, lambda_min, lambda_1se, held_out, rows, plan.measure
+        path=path,
+        mean=mean,
+        se=se,
+        status=status,
+        index_min=best,
+        index_1se=simplest,
+        lambda_min=lambda_min,
+        lambda_1se=lambda_1se,
+        l1_ratio=jnp.where(input_status == Status.OK, request.l1_ratio, jnp.nan),
+        held_out=held_out,
+        held_out_rows=rows,
+        candidates=None,
+        measure=plan.measure,
     )

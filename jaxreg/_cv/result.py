@@ -1,6 +1,6 @@
 """The result of a cross-validation."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import Array
@@ -8,6 +8,7 @@ from jax import Array
 from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
 from jaxreg._base.pytree import pytree, static
+from jaxreg._cv.measures import Measure
 from jaxreg._path.result import Path
 
 
@@ -16,16 +17,18 @@ class CrossValidation:
     """Held-out scores along a path, and the path fitted to all rows."""
 
     path: Path
-    mean: Array  # (k,) weighted mean held-out loss
+    mean: Array  # (k,) weighted mean held-out score
     se: Array  # (k,) its standard error
     status: Array  # (k,) `Status` codes, over the path and every split
     index_min: Array  # () the position of `lambda_min` in `lambdas`; k if no lambda has a score
     index_1se: Array  # ()
-    lambda_min: Array  # () the largest lambda with the least mean
+    lambda_min: Array  # () the largest lambda with the best mean
     lambda_1se: Array  # () the largest lambda within one standard error of that
-    held_out: Array | None  # (m, k) predictions, if asked for
+    l1_ratio: Array  # ()
+    held_out: Array | None  # (m, k[, outputs]) linear predictors, if asked for
     held_out_rows: Array | None  # (m,) the row of each, ascending
-    measure: str = static()
+    candidates: "CrossValidation | None"  # of a search over l1_ratio, stacked along a new axis
+    measure: Measure = static()
 
     @property
     def lambdas(self) -> Array:
@@ -41,14 +44,15 @@ class CrossValidation:
         return self.path.at(index) if self.path.has_lambda_axis else self.path
 
     def predict(
-        self, X: ArrayLike, *, rule: Literal["min", "1se"] = "min", offset: ArrayLike | None = None
+        self, X: ArrayLike, *, rule: Literal["min", "1se"] = "min", **options: Any
     ) -> Array:
-        """(n,) predictions at `lambda_min` or `lambda_1se`."""
-        return self.best(rule).predict(X, offset=offset)
+        """`Path.predict` at `lambda_min` or `lambda_1se`."""
+        return self.best(rule).predict(X, **options)
 
 
-def choose(lambdas: Array, mean: Array, se: Array, usable: Array) -> tuple[Array, Array]:
-    """The positions of `lambda_min` and `lambda_1se` among the usable; len(lambdas) if none is."""
+def choose(lambdas: Array, mean: Array, se: Array) -> tuple[Array, Array]:
+    """The positions of `lambda_min` and `lambda_1se`; len(lambdas) if no mean is finite."""
+    usable = jnp.isfinite(mean)
 
     def largest(candidates: Array) -> Array:
         index = jnp.argmax(jnp.where(candidates, lambdas, -1)).astype(jnp.int32)

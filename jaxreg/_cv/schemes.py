@@ -24,12 +24,17 @@ class Scheme(abc.ABC):
     """A rule for splitting rows. Schemes that shuffle use `key`, or a fixed shuffle without one."""
 
     @abc.abstractmethod
-    def layout(self, n: int, key: Array | None) -> Splits:
+    def layout(self, n: int, key: Array | None, classes: Any = None) -> Splits:
         """The splits of n rows, in the form that the fitting code takes."""
 
-    def indices(self, n: int, key: Array | None = None) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The training rows and the held-out rows of each split, as cross-validation uses them."""
-        splits = self.layout(n, key)
+    def indices(
+        self, n: int, key: Array | None = None, classes: ArrayLike | None = None
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The training rows and the held-out rows of each split, as cross-validation uses them.
+
+        `classes` is the class or event of each row, for the families whose folds are stratified.
+        """
+        splits = self.layout(n, key, None if classes is None else np.asarray(classes))
         order, pairs = np.asarray(splits.order), []
         for split, (start, stop) in enumerate(np.asarray(splits.test)):
             if splits.train is None:
@@ -53,7 +58,10 @@ def _splits(
     }
     ranges = {"order": order, "test": test, "train": train, "edges": edges}
     fields |= {name: integers(values) for name, values in ranges.items()}
-    return Splits(typical=int(typical), **(fields | given))
+    # Labels give ranges of any length. Rounding it up keeps new labels from recompiling.
+    longest = len(order) if inputs.is_traced(test) else int(np.diff(test).max())
+    largest = typical if longest <= typical else min(1 << (longest - 1).bit_length(), len(order))
+    return Splits(typical=int(typical), largest=int(largest), **(fields | given))
 
 
 def _runs(edges: Any) -> Any:
@@ -84,23 +92,40 @@ def _shuffles(n: int, repeats: int, key: Array | None) -> Any:
 def _even_edges(n: int, k: int) -> np.ndarray:
     if k > n:
         raise ValueError(f"folds asks for {k} folds, but X has only {n} rows.")
-    return np.arange(k + 1) * n // k
+    return np.append(0, np.bincount(np.arange(n) % k).cumsum())
+
+
+def _stratified(order: Any, classes: Any, deal: np.ndarray) -> Any:
+    """Sort each shuffle in `order` by class, then take its rows in the sequence `deal`."""
+    if classes is None:
+        return order
+    xp: Any = jnp if inputs.is_traced(order) or inputs.is_traced(classes) else np
+    shuffles = xp.asarray(order).reshape(-1, len(deal))
+    by_class = xp.argsort(xp.asarray(classes)[shuffles], axis=1, stable=True)
+    return xp.take_along_axis(shuffles, by_class[:, deal], axis=1).ravel()
 
 
 @dataclasses.dataclass(frozen=True)
 class KFold(Scheme):
-    """k shuffled folds of equal size, drawn afresh `repeats` times."""
+    """k shuffled folds of equal size, drawn afresh `repeats` times.
+
+    With `stratify`, classes or events are spread evenly over the folds.
+    """
 
     k: int = 10
     repeats: int = 1
+    stratify: bool = True
 
     def __post_init__(self) -> None:
         inputs.count("The number of folds", self.k, minimum=2)
         inputs.count("repeats", self.repeats)
 
-    def layout(self, n: int, key: Array | None) -> Splits:
+    def layout(self, n: int, key: Array | None, classes: Any = None) -> Splits:
         edges, typical = _even_edges(n, self.k), -(-n // self.k)
-        order = _shuffles(n, self.repeats, key)
+        deal = np.argsort(np.arange(n) % self.k, kind="stable")
+        order = _stratified(
+            _shuffles(n, self.repeats, key), classes if self.stratify else None, deal
+        )
         if self.repeats == 1:
             return _partition(order, edges, typical)
         test = np.concatenate([_runs(edges) + n * repeat for repeat in range(self.repeats)])
@@ -109,21 +134,25 @@ class KFold(Scheme):
 
 @dataclasses.dataclass(frozen=True)
 class HoldOut(Scheme):
-    """One split that holds out a random `fraction` of the rows."""
+    """One split that holds out a random `fraction` of the rows, and of each class or event."""
 
     fraction: float = 0.25
+    stratify: bool = True
 
     def __post_init__(self) -> None:
         if not 0 < self.fraction < 1:
             raise ValueError(f"fraction must lie strictly between 0 and 1, not {self.fraction}.")
 
-    def layout(self, n: int, key: Array | None) -> Splits:
+    def layout(self, n: int, key: Array | None, classes: Any = None) -> Splits:
         size = round(n * self.fraction)
         if not 0 < size < n:
             raise ValueError(
                 f"folds holds out {self.fraction} of {n} rows, leaving one side empty."
             )
-        order, edges = _shuffles(n, 1, key), np.array([0, size, n])
+        held = (2 * np.arange(size) + 1) * n // (2 * size)
+        deal = np.append(held, np.setdiff1d(np.arange(n), held))
+        order = _stratified(_shuffles(n, 1, key), classes if self.stratify else None, deal)
+        edges = np.array([0, size, n])
         return _splits(order, _runs(edges)[:1], edges=edges, typical=size, held_out=(0, size))
 
 
@@ -131,7 +160,7 @@ class HoldOut(Scheme):
 class LeaveOneOut(Scheme):
     """Hold out each row in turn. Ridge does so in closed form; see `ridge_cv`."""
 
-    def layout(self, n: int, key: Array | None) -> Splits:
+    def layout(self, n: int, key: Array | None, classes: Any = None) -> Splits:
         return _partition(np.arange(n), _even_edges(n, max(n, 2)), typical=1)
 
 
@@ -147,7 +176,7 @@ class LeaveQOut(Scheme):
         if self.draws is not None:
             inputs.count("draws", self.draws)
 
-    def layout(self, n: int, key: Array | None) -> Splits:
+    def layout(self, n: int, key: Array | None, classes: Any = None) -> Splits:
         q = self.q
         if q >= n:
             raise ValueError(f"folds leaves out {q} rows, but X has only {n}.")
@@ -174,7 +203,7 @@ class Labels(Scheme):
 
     labels: ArrayLike
 
-    def layout(self, n: int, key: Array | None) -> Splits:
+    def layout(self, n: int, key: Array | None, classes: Any = None) -> Splits:
         if inputs.is_traced(self.labels):
             return _traced_partition(inputs.vector("folds", self.labels, n, "row"))
         values, codes = inputs.labels("folds", self.labels, n)
@@ -213,7 +242,7 @@ class GroupKFold(Scheme):
     def __post_init__(self) -> None:
         inputs.count("The number of folds", self.k, minimum=2)
 
-    def layout(self, n: int, key: Array | None) -> Splits:
+    def layout(self, n: int, key: Array | None, classes: Any = None) -> Splits:
         values, codes = inputs.labels("groups", self.groups, n)
         if len(values) < self.k:
             raise ValueError(f"folds asks for {self.k} folds of only {len(values)} groups.")
@@ -250,7 +279,7 @@ class ForwardInTime(Scheme):
         if self.window is not None:
             inputs.count("window", self.window)
 
-    def layout(self, n: int, key: Array | None) -> Splits:
+    def layout(self, n: int, key: Array | None, classes: Any = None) -> Splits:
         size = n // (self.k + 1)
         first = n - self.k * size
         if size == 0 or first <= self.gap:

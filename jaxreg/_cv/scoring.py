@@ -1,100 +1,149 @@
-"""Held-out losses, and their mean and standard error."""
+"""Score one split's fits on its held-out rows."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._base.numeric import diagonal, eps, matmul, once, ratio
-from jaxreg._base.reductions import combine_rows, total
-from jaxreg._cv.training import Training
+from jaxreg._base import control
+from jaxreg._base.numeric import diagonal, eps, matmul
+from jaxreg._base.pytree import pytree, select, static
+from jaxreg._base.reductions import total
+from jaxreg._cv.measures import Measure, is_by_row, row_losses, split_score
+from jaxreg._cv.splits import Splits
+from jaxreg._cv.tally import Tally
 from jaxreg._model.data import Chunk, Data, Rows
-
-MEASURES: dict[str, Callable[[Array], Array]] = {
-    "deviance": jnp.square,
-    "mse": jnp.square,
-    "mae": jnp.abs,
-}
+from jaxreg._model.gram import joint_factors
+from jaxreg._model.moments import Moments
+from jaxreg._model.scaling import Scaling
+from jaxreg._path.request import Request
 
 
-class Tally(NamedTuple):
-    """The weighted mean and spread of losses at each lambda. Tallies add up."""
+@pytree
+class Plan:
+    splits: Splits | None  # None is ridge's leave-one-out in closed form
+    measure: Measure = static()
+    keep: bool = static()
 
-    terms: Array  # () the number with a positive weight
-    weight: Array  # ()
-    mean: Array  # (k,)
-    spread: Array  # (k,) sum of weight * (loss - mean)^2
 
-    @staticmethod
-    def of(losses: Array, weights: Array) -> "Tally":
-        """From (m, k) losses and (m,) weights."""
-        weight = total(weights)
-        losses = jnp.where((weights > 0)[:, None], losses, 0)
-        mean = once(ratio(combine_rows(weights, losses), weight))
-        count = total(weights > 0).astype(weight.dtype)
-        return Tally(count, weight, mean, combine_rows(weights, (losses - mean) ** 2))
+class Trained(NamedTuple):
+    """What scoring needs of a split's fits."""
 
-    @staticmethod
-    def empty(lambdas: Array) -> "Tally":
-        zeros = jnp.zeros_like(lambdas)
-        return Tally(zeros[0], zeros[0], zeros, zeros)
+    coef: Array  # (k, coordinates)
+    scaling: Scaling
+    moments: Moments | None  # of the training rows
+    test_moments: Moments | None  # of the held-out rows; weight 0 if they are not at hand
 
-    def merge(self, other: "Tally") -> "Tally":
-        weight = self.weight + other.weight
-        share, gap = ratio(other.weight, weight), other.mean - self.mean
-        spread = self.spread + other.spread + self.weight * share * gap**2
-        return Tally(self.terms + other.terms, weight, self.mean + share * gap, spread)
 
-    def as_one_term(self) -> "Tally":
-        """This tally's mean, as a single term of another tally."""
-        count = (self.weight > 0).astype(self.weight.dtype)
-        return Tally(count, self.weight, self.mean, jnp.zeros_like(self.spread))
+def scores_each_row(request: Request, data: Data, plan: Plan) -> Array:
+    """Whether the standard error comes from single rows: as in glmnet, when folds are tiny."""
+    splits = plan.splits
+    if splits is None or not is_by_row(plan.measure, request.family):
+        return jnp.bool_(splits is None)
+    size = (splits.held_out[1] - splits.held_out[0]) / splits.count
+    return (size * (data.weights > 0).mean() < 3) | (splits.count == 1)
 
-    def standard_error(self) -> Array:
-        # Weights sum to 1 over the data, so a larger total means that rows were held out again.
-        # Such repeats steady the mean, but they are no new evidence.
-        independent = self.terms / jnp.maximum(self.weight, 1)
-        return jnp.sqrt(self.spread / self.weight / (independent - 1))
+
+def predictor(request: Request, scaling: Scaling, coef: Array, chunk: Chunk) -> Array:
+    """(..., [outputs,] rows) with the offset."""
+    eta = scaling.predictor(coef, chunk.X)
+    if request.offset is None:
+        return eta
+    return eta + (request.offset[chunk.index].T if request.offset.ndim else request.offset)
 
 
 def score_rows(
+    request: Request,
     data: Data,
+    plan: Plan,
     rows: Rows,
-    residuals: Callable[[Chunk], Array],
-    measure: str,
+    predict: Callable[[Chunk], Array],
     tally: Tally,
     kept: Array | None,
 ) -> tuple[Tally, Array | None]:
-    """Add the rows' losses to `tally`, and write their residuals to their positions in `kept`."""
-
-    def count_in(tally: Tally, residual: Array, weights: Array) -> Tally:
-        return tally.merge(Tally.of(MEASURES[measure](residual), weights))
+    """Add the rows' losses to `tally`, and write their predictions to their positions in `kept`."""
 
     def add(carry: tuple[Tally, Array | None], first: Array) -> tuple[Tally, Array | None]:
         (tally, kept), chunk = carry, rows.chunk(data, first)
-        residual = residuals(chunk)
+        eta, y = predict(chunk), request.y[chunk.index]
         if kept is not None:
             position = jnp.where(chunk.position < rows.stop, chunk.position, len(kept))
-            kept = kept.at[position].set(residual, mode="drop")
-        return count_in(tally, residual, chunk.weights), kept
+            kept = kept.at[position].set(jnp.moveaxis(eta, -1, 0), mode="drop")
+        if is_by_row(plan.measure, request.family):
+            losses = jax.vmap(lambda eta: row_losses(plan.measure, request.family, eta, y))(eta)
+            tally = tally.merge(Tally.of(losses, chunk.weights))
+        return tally, kept
 
     return rows.reduce(data, add, (tally, kept))
 
 
-def mse_from_moments(
-    training: Training, size: Array, coef: Array, intercept: bool
-) -> tuple[Array, Array]:
-    """The held-out mean squared error of standardised `coef`, and whether it can be trusted."""
-    train, test, scaling = training.moments, training.test_moments, training.objective.scaling
+def _mse_from_moments(trained: Trained, size: Array, intercept: bool) -> tuple[Array, Array]:
+    """The held-out mean squared error, and whether it can be trusted."""
+    coef, scaling, train, test = trained
     assert train is not None and test is not None
-    contrast = jnp.pad(coef, [(0, 0), (0, 1)], constant_values=-1) * once(scaling.factors(size))
+    contrast = jnp.pad(coef, [(0, 0), (0, 1)], constant_values=-1) * joint_factors(scaling, size)
+    bias = total(contrast * (test.mean_from(train) if intercept else test.anchor + test.shift))
+    mse = total(matmul(contrast, test.scatter) * contrast) / test.weight + bias**2
+    terms = total(contrast**2 * diagonal(test.scatter)) / test.weight
+    # A close fit is a small difference of large terms, which only the rows give accurately.
+    return mse * scaling.unit**2, total(mse > eps(mse) ** 0.5 * terms) == len(mse)
 
-    def finish(product: Array) -> tuple[Array, Array]:
-        bias = total(contrast * (test.mean_from(train) if intercept else test.anchor + test.shift))
-        mse = total(product * contrast) / test.weight + bias**2
-        terms = total(contrast**2 * diagonal(test.scatter)) / test.weight
-        # A close fit is a small difference of large terms, which only the rows give accurately.
-        return mse * scaling.y_norm**2, total(mse > eps(mse) ** 0.5 * terms) == len(mse)
 
-    return finish(matmul(contrast, test.scatter))
+def _as_a_whole(
+    request: Request, data: Data, plan: Plan, trained: Trained, split: Array, rows: Rows
+) -> Tally:
+    """For the measures that are no mean over rows."""
+    family, splits = request.family, plan.splits
+    assert splits is not None
+    test = rows.chunk(data, jnp.asarray(rows.start), splits.largest)
+    weight = test.weights.sum()
+    if plan.measure == "deviance":
+        # A few held-out rows have too few risk sets of their own. Count what they add to the
+        # deviance of the training rows instead.
+        training = splits.training_weights(split, data.weights)
+        both = jnp.stack([training, training.at[test.index].add(test.weights)])
+        everyone = Rows.all(data).chunk(data, jnp.int32(0), len(training))
+        response = family.response(request.y)
+
+        def score(eta: Array) -> Array:
+            deviances = jax.vmap(lambda weights: family.deviance(eta, response, weights))(both)
+            return (deviances[1] - deviances[0]) / weight
+
+        etas = predictor(request, trained.scaling, trained.coef, everyone)
+    else:
+
+        def score(eta: Array) -> Array:
+            y = request.y[test.index]
+            return split_score(plan.measure, family, eta, y, test.weights, test.index)
+
+        etas = predictor(request, trained.scaling, trained.coef, test)
+    mean = jnp.where(weight > 0, control.each(score, etas, entries=8 * etas[0].size), 0)
+    return Tally.empty(mean)._replace(weight=weight, mean=mean)
+
+
+def score_split(
+    request: Request, data: Data, plan: Plan, trained: Trained, split: Array, kept: Array | None
+) -> tuple[Tally, Array | None]:
+    """A split from `Splits.count` on holds nothing out, and gets a tally of weight 0."""
+    splits, coef, test = plan.splits, trained.coef, trained.test_moments
+    assert splits is not None
+    rows, tally = splits.test_rows(split), Tally.empty(coef[:, 0])
+    rows = dataclasses.replace(rows, stop=jnp.where(split < splits.count, rows.stop, rows.start))
+    if not is_by_row(plan.measure, request.family):
+        tally = _as_a_whole(request, data, plan, trained, split, rows)
+        if not plan.keep:
+            return tally, kept
+    squared = plan.measure in ("deviance", "mse")
+    if test is not None and squared and not plan.keep and splits.typical > coef.shape[1]:
+        mse, trusted = _mse_from_moments(trained, data.size, request.intercept)
+        trusted &= ~scores_each_row(request, data, plan) & (rows.stop > rows.start)
+        tally = select(trusted, tally._replace(weight=test.weight, mean=mse), tally)
+        rows = dataclasses.replace(rows, stop=jnp.where(trusted, rows.start, rows.stop))
+
+    def predict(chunk: Chunk) -> Array:
+        return predictor(request, trained.scaling, coef, chunk)
+
+    return score_rows(request, data, plan, rows, predict, tally, kept)

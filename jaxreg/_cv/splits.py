@@ -25,6 +25,7 @@ class Splits:
     count: Array  # () the splits that are in use; the rest are empty
     valid: Array  # ()
     typical: int = static()  # rows in a test range or a block
+    largest: int = static()  # no test range is longer
     held_out: tuple[int, int] = static()  # the range of `order` that is ever held out
 
     def test_rows(self, split: Array) -> Rows:

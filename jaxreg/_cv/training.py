@@ -16,10 +16,10 @@ from jaxreg._cv.splits import Splits
 from jaxreg._model.data import Data, Rows
 from jaxreg._model.gram import gram_problem
 from jaxreg._model.moments import Moments, moments_of, pool
-from jaxreg._model.wide import Columns, wide_problem
-from jaxreg._path.driver import is_wide
+from jaxreg._path.driver import by_weights
 from jaxreg._path.objective import Objective, objective
 from jaxreg._path.request import Request
+from jaxreg._path.strategy import uses_moments
 
 _LEAST_SHARE = 1 / 16  # of a column's scatter that must remain for subtraction to be accurate
 
@@ -37,7 +37,7 @@ Trainer: TypeAlias = Callable[[Array], Training]
 
 def make_trainer(request: Request, data: Data, splits: Splits) -> Trainer:
     """Do the work that all splits share."""
-    if is_wide(request):
+    if not uses_moments(request):
         return _from_columns(request, data, splits)
 
     def training(train: Moments, test: Moments) -> Training:
@@ -49,12 +49,11 @@ def make_trainer(request: Request, data: Data, splits: Splits) -> Trainer:
 
 
 def _from_columns(request: Request, data: Data, splits: Splits) -> Trainer:
-    columns = Columns.of(data)
+    weighted = by_weights(request, data)
 
     def trainer(split: Array) -> Training:
         weights = splits.training_weights(split, data.weights)
-        problem = wide_problem(columns, weights, data.size, request.intercept)
-        return Training(objective(request, *problem), weights.sum(), None, None)
+        return Training(weighted(weights), weights.sum(), None, None)
 
     return trainer
 

@@ -52,7 +52,7 @@ def as_family(family: Any) -> Family:
     if isinstance(family, str) and family in _BY_NAME:
         return _BY_NAME[family]()
     if hasattr(family, "loss"):
-        if jax.tree.structure(family) == jax.tree.structure(0):
+        if any(leaf is family for leaf in jax.tree.leaves(family)):
             raise TypeError("family must be a pytree: see jax.tree_util.register_dataclass.")
         if isinstance(family, Family):
             return family

@@ -15,19 +15,19 @@ T = TypeVar("T")
 @pytree
 class Data:
     X: Array  # (n, p)
-    y: Array  # (n,) less the offset
+    y: Array  # (n, ...) for least squares, less the offset
     weights: Array  # (n,) summing to 1
     size: Array  # (p + 1,) mean |value| in each column of X and in y; not finite if one is not
 
     @staticmethod
     def of(X: Array, y: Array, weights: Array | None) -> "Data":
         if weights is None:
-            weights = jnp.full_like(y, 1 / len(y))
+            weights = jnp.full(len(y), 1 / len(y), X.dtype)
         else:
             weights = weights / weights.max()
             weights = weights / weights.sum()
         x_size = (jnp.abs(X) * weights[:, None]).sum(0)
-        return Data(X, y, weights, jnp.append(x_size, (jnp.abs(y) * weights).sum()))
+        return Data(X, y, weights, jnp.append(x_size, (jnp.abs(y.T) * weights).sum()))
 
 
 @pytree
@@ -37,6 +37,7 @@ class Chunk:
     X: Array
     y: Array
     weights: Array
+    index: Array  # of each row in the data
     position: Array  # of each row within `Rows.order`
 
 
@@ -53,12 +54,16 @@ class Rows:
     def all(data: Data) -> "Rows":
         return Rows(None, 0, len(data.y), len(data.y))
 
-    def chunk(self, data: Data, first: Array) -> Chunk:
+    def chunk(self, data: Data, first: Array, size: int | None = None) -> Chunk:
         """The chunk that begins at position `first`."""
-        position = first + jnp.arange(self._chunk_size(data), dtype=jnp.int32)
-        index = position if self.order is None else _take(self.order, position)
+        position = first + jnp.arange(size or self._chunk_size(data), dtype=jnp.int32)
+        index = (
+            jnp.minimum(position, len(data.y) - 1)
+            if self.order is None
+            else _take(self.order, position)
+        )
         weights = jnp.where(position < self.stop, _take(data.weights, index), 0)
-        return Chunk(_take(data.X, index), _take(data.y, index), weights, position)
+        return Chunk(_take(data.X, index), _take(data.y, index), weights, index, position)
 
     def reduce(self, data: Data, update: Callable[[T, Array], T], initial: T) -> T:
         """Call `update` with the first position of each chunk in turn."""
@@ -73,7 +78,7 @@ class Rows:
     def _chunk_size(self, data: Data) -> int:
         """The size of equal chunks that cover the typical number of rows with little padding."""
         p = data.X.shape[1]
-        most = 2**26 // p if control.lockstep() else min(2**21 // p, 1024)
+        most = min(2**21 // p, 1024) if control.on_cpu() else 2**26 // p
         n_chunks = -(-self.typical // max(most, 64))
         return -(-self.typical // n_chunks)
 

@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxreg._base.numeric import clip, entry, eps, once
+from jaxreg._base.numeric import clip, eps, once
 from jaxreg._base.pytree import pytree, static
 from jaxreg._base.reductions import max_abs, total
 
@@ -20,6 +20,7 @@ class Penalty:
     the gradient of the loss alone. A column is excluded by bounds of 0 on both sides.
     """
 
+    grouped: ClassVar[bool] = False
     l1: Array  # (p,)
     l2: Array  # (p,)
     lower: Array  # (p,)
@@ -28,28 +29,51 @@ class Penalty:
     score_scale: Array  # () the largest score at coef = 0
     tol: Array  # ()
     roundoff: float = static(default=4)  # a score's error, in eps per unit of the terms it sums
+    outputs: int = static(default=1)  # p counts each column once for each
 
-    def _map_columns(self, function: Callable[[Array], Array]) -> "Penalty":
+    def _map_coordinates(self, function: Callable[[Array], Array]) -> Self:
         names = ("l1", "l2", "lower", "upper", "lambda_unit")
-        columns: dict[str, Any] = {name: function(getattr(self, name)) for name in names}
-        return dataclasses.replace(self, **columns)
+        changed: dict[str, Any] = {name: function(getattr(self, name)) for name in names}
+        return dataclasses.replace(self, **changed)
 
-    def restrict(self, index: Array) -> "Penalty":
-        """The penalty on the columns in `index` alone."""
-        return self._map_columns(lambda values: values[index])
+    def coordinates(self, columns: Array) -> Array:
+        """The coordinates that belong to `columns`."""
+        starts = jnp.arange(0, len(self.l1), len(self.l1) // self.outputs, dtype=columns.dtype)
+        return (starts[:, None] + columns).ravel()
 
-    def column(self, j: Array) -> "Penalty":
-        """The penalty on column `j` alone, without the gather that `restrict` takes."""
-        return self._map_columns(lambda values: entry(values, j)[None])
+    def restrict(self, coordinates: Array) -> Self:
+        return self._map_coordinates(lambda values: values[coordinates])
 
-    def exclude(self, excluded: Array) -> "Penalty":
+    def block(self, j: Array, width: int) -> Self:
+        """The penalty on `width` coordinates that are updated together, without a gather."""
+        return self._map_coordinates(
+            lambda values: lax.dynamic_index_in_dim(
+                values.reshape(width, -1), j, 1, False, allow_negative_indices=False
+            )
+        )
+
+    def stricter(self, factor: float) -> Self:
+        """With a tolerance that leaves a margin for a later check."""
+        return dataclasses.replace(self, tol=self.tol / factor, roundoff=self.roundoff / 2)
+
+    def exclude(self, excluded: Array) -> Self:
         lower, upper = (jnp.where(excluded, 0, bound) for bound in (self.lower, self.upper))
         return dataclasses.replace(self, lower=lower, upper=upper)
+
+    def inner(self, a: Array, b: Array) -> Array:
+        """For each coordinate, the inner product over those that it is penalised with."""
+        return a * b
+
+    def magnitude(self, coef: Array) -> Array:
+        return jnp.abs(coef)
+
+    def _l1_change(self, old: Array, new: Array) -> Array:
+        return jnp.abs(new) - jnp.abs(old)
 
     def change(self, old: Array, new: Array, lam: Array) -> Array:
         """(...) the penalty at `new` less that at `old`, accurate even when they are close."""
         ridge = self.l2 * (new - old) * (new + old) / 2
-        return lam * total(self.l1 * (jnp.abs(new) - jnp.abs(old)) + ridge)
+        return lam * total(self.l1 * self._l1_change(old, new) + ridge)
 
     def minimise(self, pull: Array, curvature: Array, lam: Array) -> Array:
         """The proximal step: argmin of curvature * coef^2 / 2 - pull * coef + penalty."""
@@ -87,9 +111,10 @@ class Penalty:
         wanted = jnp.where(wanted > most, most, wanted)
         return jnp.where(wanted > rounding, wanted, rounding)
 
-    def kkt(self, coef: Array, score: Array, lam: Array) -> Array:
+    def relative(self, violation: Array, coef: Array, lam: Array) -> Array:
         """(...) the worst violation over lambda. A fit has converged if this is at most `tol`."""
-        violation = self.violation(coef, score, lam)
-        return self.tol * max_abs(
-            jnp.where(violation < 0, 0, violation) / self.allowance(coef, lam)
-        )
+        excess = jnp.where(violation < 0, 0, violation)
+        return self.tol * max_abs(excess / self.allowance(coef, lam))
+
+    def kkt(self, coef: Array, score: Array, lam: Array) -> Array:
+        return self.relative(self.violation(coef, score, lam), coef, lam)

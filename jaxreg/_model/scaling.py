@@ -3,46 +3,78 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._base.numeric import matmul, power_of_two, ratio
-from jaxreg._base.pytree import pytree
+from jaxreg._base.numeric import matmul, once, power_of_two, ratio
+from jaxreg._base.pytree import pytree, static
+
+
+@pytree
+class Spread:
+    """Where some columns lie, in the user's units."""
+
+    centre: Array  # the mean, or 0 if the model is not centred
+    norm: Array  # root mean square about the centre
+    sd: Array  # about the mean
+
+    @staticmethod
+    def of(mean: Array, variance: Array, size: Array, centred: bool) -> "Spread":
+        """From the moments of the columns over power_of_two(size)."""
+        unit = power_of_two(size)
+        sd = jnp.sqrt(variance) * unit
+        if centred:
+            return Spread(mean * unit, sd, sd)
+        return Spread(jnp.zeros_like(mean), jnp.sqrt(variance + mean**2) * unit, sd)
+
+    @property
+    def inverse_norm(self) -> Array:
+        """0 for a constant column, which is left out."""
+        return jnp.where(self.sd == 0, 0, ratio(1.0, self.norm))
 
 
 @pytree
 class Scaling:
-    """Solvers see (column - centre) / norm and likewise y, each with a mean square of 1.
+    """The user's linear predictor is offset + base + unit * (the solver's), for each output.
 
-    They do so whatever `standardize` says, which only changes the penalty.
+    Solvers see columns with a mean square of 1, and a loss with a curvature near 1. They do so
+    whatever `standardize` says, which only changes the penalty. Their coordinates are one flat
+    vector: for each output, its columns and then, if it is explicit, its intercept.
     """
 
-    centre: Array  # (p,) the mean, or 0 without an intercept
-    norm: Array  # (p,) root mean square about the centre; 0 for a constant column
-    sd: Array  # (p,) about the mean, with or without an intercept
-    y_centre: Array
-    y_spread: Array  # root mean square about the centre
+    x: Spread
+    base: Array  # () or (outputs,)
+    unit: Array  # () or (outputs,)
+    # What a unit of lambda is to the solver's loss, in the L1 term and in the ridge term.
+    l1_unit: Array
+    l2_unit: Array
+    explicit_intercept: bool = static(default=False)
 
     @staticmethod
-    def of(mean: Array, variance: Array, size: Array, intercept: bool) -> "Scaling":
-        """From the moments of [X, y] / power_of_two(size)."""
-        unit = power_of_two(size)
-        centre = mean * unit if intercept else jnp.zeros_like(mean)
-        sd = jnp.sqrt(variance) * unit
-        norm = sd if intercept else jnp.sqrt(variance + mean**2) * unit
-        x_norm = jnp.where(sd[:-1] == 0, 0, norm[:-1])
-        return Scaling(centre[:-1], x_norm, sd[:-1], centre[-1], norm[-1])
-
-    @property
-    def y_norm(self) -> Array:
-        return jnp.where(self.y_spread == 0, 1, self.y_spread)
+    def for_least_squares(x: Spread, base: Array, norm: Array) -> "Scaling":
+        """With y centred, the intercept needs no coordinate."""
+        unit = jnp.where(norm == 0, 1, norm)
+        return Scaling(x, base, unit, 1 / unit, jnp.ones_like(unit))
 
     @property
     def coef_unit(self) -> Array:
-        """(p,) the user's coefficient for a standardised coefficient of 1."""
-        return ratio(self.y_norm, self.norm)
+        """(p,) or (outputs, p): the user's coefficient for a standardised coefficient of 1."""
+        return once(self.unit[..., None] * self.x.inverse_norm)
 
-    def factors(self, size: Array) -> Array:
-        """(p + 1,) what turns deviations of [X, y] / power_of_two(size) into standardised ones."""
-        return ratio(power_of_two(size), jnp.append(self.norm, self.y_norm))
+    def pack(self, columns: Array, intercept: float) -> Array:
+        """Flat coordinates, from a value for each column and one for the intercept."""
+        values = jnp.broadcast_to(columns, (*self.base.shape, len(self.x.sd)))
+        padding = [(0, 0)] * self.base.ndim + [(0, int(self.explicit_intercept))]
+        return jnp.pad(values, padding, constant_values=intercept).ravel()
 
-    def intercept(self, coef: Array) -> Array:
-        """The intercept that goes with coefficients in the user's units."""
-        return self.y_centre - matmul(coef, self.centre)
+    def columns(self, flat: Array) -> Array:
+        """(..., [outputs,] p) the entries of flat coordinates that belong to columns."""
+        return flat.reshape(*flat.shape[:-1], *self.base.shape, -1)[..., : len(self.x.sd)]
+
+    def level(self, flat: Array) -> Array:
+        """(..., [outputs]) the user's linear predictor at the columns' centre, less the offset."""
+        last = flat.reshape(*flat.shape[:-1], *self.base.shape, -1)[..., -1]
+        return self.base + (self.unit * last if self.explicit_intercept else jnp.zeros_like(last))
+
+    def predictor(self, flat: Array, X: Array) -> Array:
+        """(..., [outputs,] len(X)) the user's linear predictor, less the offset."""
+        rows = (X - self.x.centre) * once(self.x.inverse_norm)
+        products = once(matmul(self.columns(flat), rows.T))
+        return self.level(flat)[..., None] + self.unit[..., None] * products

@@ -1,9 +1,13 @@
 """`lasso`, `ridge` and `elastic_net`."""
 
+from collections.abc import Callable
 from typing import Any
+
+from jax import Array
 
 from jaxreg._base.inputs import ArrayLike
 from jaxreg._base.program import Program
+from jaxreg._families import Family
 from jaxreg._path import driver
 from jaxreg._path.report import make_path
 from jaxreg._path.request import Request, make_request
@@ -29,7 +33,7 @@ def elastic_net(
     lambdas: ArrayLike | None = None,
     *,
     l1_ratio: ArrayLike = 0.5,
-    family: str = "gaussian",
+    family: str | Family | Callable[[Array, Array], Array] = "gaussian",
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
     penalty_factor: ArrayLike | None = None,
@@ -46,19 +50,20 @@ def elastic_net(
 ) -> Path:
     """Minimise mean loss + lambda * sum_j v_j (l1_ratio |c_j| + (1 - l1_ratio) c_j^2 / 2).
 
-    The loss is half the squared residual, its mean is weighted, and c_j is coefficient j times its
-    column's standard deviation.
+    The loss is half the family's deviance, its mean is weighted, and c_j is coefficient j times
+    its column's standard deviation.
 
     Args:
         X: (n, p) predictors, without an intercept column. A constant column gets coefficient 0.
-        y: (n,) response.
+        y: (n,) response, or as the family says.
         lambdas: (k,) penalties in any order, or a scalar for one fit without the k axis. By default
             `n_lambdas` values, evenly spaced in log, from the least that keeps every penalised
             coefficient at 0 down to `lambda_min_ratio` times that.
         l1_ratio: 1 is the lasso and 0 is ridge. glmnet calls it alpha.
-        family: "gaussian".
+        family: "gaussian", "binomial", "poisson", "multinomial", "mgaussian", "cox", "gamma" or
+            "probit"; an object with options, such as `Cox(ties="breslow")`; or `loss(eta, y)`.
         weights: (n,) weights of the rows. Only their ratios affect the fit at a given lambda.
-        offset: (n,) a known term of the prediction.
+        offset: (n,) or (n, outputs): a known term of the linear predictor.
         penalty_factor: (p,) v above. 0 leaves a column unpenalised, and infinity excludes it.
         lower, upper: Bounds on the coefficients, scalar or (p,). They must enclose 0.
         standardize: If False, c_j is the coefficient itself, as in scikit-learn.

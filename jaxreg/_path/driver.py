@@ -1,36 +1,33 @@
-"""The one place that chooses the lambdas and the method, and runs it."""
+"""From a request to standardised solutions: the data, the lambdas and the solver's call."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._base import control
 from jaxreg._base.numeric import eps, ratio
 from jaxreg._base.rules import first_broken
 from jaxreg._base.status import Status
 from jaxreg._model.data import Data, Rows
 from jaxreg._model.gram import GramProblem, gram_problem
+from jaxreg._model.least_squares import LeastSquares
 from jaxreg._model.moments import moments_of
-from jaxreg._model.wide import Columns, WideProblem, wide_problem
+from jaxreg._model.problems import is_least_squares, row_problems
+from jaxreg._path import strategy
 from jaxreg._path.objective import Objective, objective
-from jaxreg._path.request import DATA_RULES, OPTION_RULES, Request
+from jaxreg._path.request import Request
 from jaxreg._solvers import (
     active_set,
-    coordinate,
     dual_newton,
     proximal_gradient,
+    reduction,
     spectral,
     working_set,
 )
 from jaxreg._solvers.solution import Solution, Solver
-
-_METHODS = {
-    "auto": active_set,
-    "active_set": active_set,
-    "coordinate": coordinate,
-    "proximal_gradient": proximal_gradient,
-}
 
 
 class Grid(NamedTuple):
@@ -50,39 +47,37 @@ class Fit(NamedTuple):
 
 def load(request: Request) -> tuple[Data, Array]:
     """The data, and the status of the first bad value in the request."""
-    y = request.y if request.offset is None else request.y - request.offset
-    data = Data.of(request.X, y, request.weights)
-    # The sizes stand in for X and y, which spares a pass over them.
-    checked = vars(request) | {"X": data.size[:-1], "y": data.size[-1]}
-    status = first_broken(OPTION_RULES + DATA_RULES, checked)
+    family, y = request.family, request.y
+    if is_least_squares(family) and request.offset is not None:
+        y = y - request.offset
+    data = Data.of(request.X, y, family.row_weights(y, request.weights))
+    # The columns' sizes stand in for X, which spares a pass over it.
+    status = first_broken(request.rules(), request.arguments() | {"X": data.size[:-1]})
+    usable = jnp.isfinite(data.size[-1])
+    if request.intercept or not family.has_intercept:
+        usable &= family.is_informative(family.response(y), data.weights)
+    status = jnp.where((status == Status.OK) & ~usable, Status.BAD_Y, status)
     # Solvers stop at once on NaN, so a bad member of a batch does not hold up the rest.
-    size = jnp.where(status == Status.OK, data.size, jnp.nan)
-    y = jnp.where(status == Status.OK, y, jnp.nan)
-    return dataclasses.replace(data, y=y, size=size), status
+    weights = jnp.where(status == Status.OK, data.weights, jnp.nan)
+    return dataclasses.replace(data, weights=weights), status
 
 
-def is_wide(request: Request) -> bool:
-    """Whether to work from the columns rather than from their Gram matrix."""
-    n, p = request.X.shape
-    if request.closed_form:
-        return p > (n if _uniform_ridge(request) else 2 * n)
-    return p > 1.5 * working_set.capacity(n)
+def by_weights(request: Request, data: Data) -> Callable[[Array], Objective]:
+    """The objective under any weights, from the rows themselves."""
+    problems = row_problems(data, request.family, request.offset, request.intercept)
 
+    def weighted(weights: Array) -> Objective:
+        problem, scaling = problems(weights)
+        narrow = isinstance(problem, LeastSquares) and not strategy.is_wide(request)
+        return objective(request, problem.narrow(problem.design) if narrow else problem, scaling)
 
-def is_traceable(request: Request) -> bool:
-    """Whether one homotopy gives the whole path."""
-    return request.mix == "lasso" and _METHODS[request.solver] is active_set
-
-
-def _uniform_ridge(request: Request) -> bool:
-    return request.standardize and request.intercept and request.penalty_factor is None
+    return weighted
 
 
 def full_objective(request: Request, data: Data) -> Objective:
     """The objective on all rows."""
-    if is_wide(request):
-        wide = wide_problem(Columns.of(data), data.weights, data.size, request.intercept)
-        return objective(request, *wide)
+    if not strategy.uses_moments(request):
+        return by_weights(request, data)(data.weights)
     moments = moments_of(data, Rows.all(data))
     return objective(request, *gram_problem(moments, data.size, request.intercept))
 
@@ -109,38 +104,54 @@ def _n_observations(request: Request) -> Array | int:
 
 def _lambda_max(request: Request, objective: Objective) -> Array:
     """The least lambda at which every penalised coefficient is 0, bounds aside."""
-    problem, penalised = objective.problem, objective.lasso_weight > 0
+    problem, penalty, penalised = objective.problem, objective.penalty, objective.lasso_weight > 0
     score = problem.null_score
     if request.penalty_factor is not None:
-        null_model = objective._replace(penalty=objective.penalty.exclude(penalised))
-        lambdas, max_iter = jnp.zeros(1, score.dtype), jnp.int32(active_set.MAX_ITER)
-        score = problem.score(_iterate(active_set.solve, null_model, lambdas, max_iter).coef[0])
-    score = jnp.where(objective.eligible & penalised, jnp.abs(score), 0)
+        null_model = objective._replace(penalty=penalty.exclude(penalised))
+        method = strategy.method(dataclasses.replace(request, solver="auto"))
+        lambdas, max_iter = jnp.zeros(1, score.dtype), jnp.int32(method.MAX_ITER)
+        score = problem.score(
+            _iterate(request, method.solve, null_model, lambdas, max_iter).coef[0]
+        )
+    score = jnp.where(objective.eligible & penalised, penalty.magnitude(score), 0)
     top = ratio(score, objective.lasso_weight).max()
     # With nothing left to explain, every lambda gives the same fit; any positive grid will do.
-    top = jnp.where(score.max() > 16 * eps(score), top, objective.scaling.y_norm)
+    top = jnp.where(score.max() > 16 * eps(score), top, 1 / objective.scaling.l1_unit)
     return top * (1 + 4 * eps(score)) / jnp.maximum(request.l1_ratio, 1e-3)
 
 
-def _iterate(solver: Solver, objective: Objective, lambdas: Array, max_iter: Array) -> Solution:
+def _iterate(
+    request: Request, solver: Solver, objective: Objective, lambdas: Array, max_iter: Array
+) -> Solution:
     problem, penalty = objective.problem, objective.penalty
-    if isinstance(problem, GramProblem):
+    if isinstance(problem, GramProblem) or not strategy.is_wide(request):
+        assert not isinstance(problem, LeastSquares)
         return solver(problem, penalty, lambdas, jnp.zeros_like(penalty.l1), max_iter)
-    return working_set.solve(solver, problem, penalty, lambdas, max_iter)
+    sizes = tuple(min(size, len(problem.design.x)) for size in strategy.working_set_sizes(request))
+    return working_set.solve(solver, problem, penalty, lambdas, max_iter, sizes)
 
 
 def solve(request: Request, objective: Objective, lambdas: Array) -> Fit:
     """Standardised coefficients at falling `lambdas`."""
     problem, penalty = objective.problem, objective.penalty
-    if request.closed_form:
-        return Fit(*spectral.solve(problem, penalty, lambdas, _uniform_ridge(request)))
+    n_kept = strategy.kept_from_kernel(request)
+    if strategy.is_closed_form(request):
+        assert isinstance(problem, GramProblem | LeastSquares)
+        return Fit(*spectral.solve(problem, penalty, lambdas, n_kept))
 
-    method = _METHODS[request.solver]
+    method = strategy.method(request)
     max_iter = jnp.int32(method.MAX_ITER) if request.max_iter is None else request.max_iter
-    solver: Solver = method.solve
-    if is_traceable(request):
-        solver = active_set.trace_and_mend if request.mend else active_set.trace
-    solution = _iterate(solver, objective, lambdas, max_iter)
-    if isinstance(problem, WideProblem) and not is_traceable(request):
-        solution = dual_newton.finish(problem, penalty, lambdas, solution)
-    return Fit(solution)
+    if strategy.is_traceable(request):
+        tracer = active_set.trace_and_mend if request.mend else active_set.trace
+        return Fit(_iterate(request, tracer, objective, lambdas, max_iter))
+    if isinstance(problem, GramProblem) or not strategy.is_wide(request):
+        return Fit(_iterate(request, method.solve, objective, lambdas, max_iter))
+    if strategy.is_plain_ridge(request):
+        return Fit(reduction.solve(method.solve, problem, penalty, lambdas, max_iter, n_kept))
+
+    # What outgrows the working set goes to a method that needs no Hessian over the columns.
+    draft = _iterate(request, method.solve, objective, lambdas, max_iter)
+    by_rows = request.outputs == 1 and not request.grouped and not request.family.couples_rows
+    finish = dual_newton.finish if by_rows else proximal_gradient.finish
+    unfinished = (draft.kkt > penalty.tol).any()
+    return Fit(control.once_if(unfinished, lambda d: finish(problem, penalty, lambdas, d), draft))

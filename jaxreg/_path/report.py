@@ -5,48 +5,72 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._base import control
+from jaxreg._base.numeric import eps, ratio
 from jaxreg._base.status import Status
 from jaxreg._model.data import Data
+from jaxreg._model.design import mean_and_variance
+from jaxreg._model.glm import GlmProblem
 from jaxreg._path.driver import Fit, Grid
-from jaxreg._path.objective import Objective, user_coef
+from jaxreg._path.objective import Objective, user_fit
 from jaxreg._path.request import Request
 from jaxreg._path.result import Path, RidgePath
+from jaxreg._solvers.solution import Solution
+
+
+def _null_mse(request: Request, data: Data, objective: Objective) -> Array:
+    """Of a least-squares problem, in its own units."""
+    unit = objective.scaling.unit[..., None]
+    y = jnp.atleast_2d(jnp.where(data.weights > 0, data.y.T, 0) / unit)
+    mean, variance = mean_and_variance(y, data.weights)
+    return (variance if request.intercept else variance + mean**2).sum()
+
+
+def _dev_ratio(request: Request, data: Data, objective: Objective, coef: Array) -> Array:
+    problem = objective.problem
+    if isinstance(problem, GlmProblem):
+        with_null = jnp.pad(coef, [(1, 0), (0, 0)])
+        deviance = control.each(problem.deviance, with_null, entries=problem.offset.size)
+        return ratio(deviance[0] - deviance[1:], deviance[0])
+    explained = (coef * (problem.null_score + problem.score(coef))).sum(-1)
+    if request.outputs > 1 or request.grouped:
+        explained = ratio(explained, _null_mse(request, data, objective))
+    return jnp.minimum(explained, 1)
+
+
+def solver_status(request: Request, solution: Solution) -> Array:
+    status = jnp.where(solution.kkt <= request.tol, Status.OK, Status.NOT_CONVERGED)
+    return jnp.where(solution.diverging, Status.SEPARATED, status).astype(jnp.int32)
 
 
 def make_path(
-    request: Request,
-    data: Data,
-    objective: Objective,
-    grid: Grid,
-    fit: Fit,
-    input_status: Array,
+    request: Request, data: Data, objective: Objective, grid: Grid, fit: Fit, input_status: Array
 ) -> Path:
     """A path in the user's units and order. It still has its k axis."""
     solution, effective_df, _ = fit
-    problem, standardised = objective.problem, solution.coef
-    explained = (standardised * (problem.null_score + problem.score(standardised))).sum(-1)
-    coef = user_coef(request, objective, standardised)
+    coef, intercept = user_fit(request, objective, solution.coef)
+    dev_ratio = _dev_ratio(request, data, objective, solution.coef)
     numbers = {
         "lambdas": grid.lambdas,
         "coef": coef,
-        "intercept": objective.scaling.intercept(coef),
-        "dev_ratio": jnp.minimum(explained, 1),
+        "intercept": intercept,
+        "dev_ratio": dev_ratio,
         "kkt": solution.kkt,
     }
     if effective_df is not None:
         left = 1 - (effective_df + request.intercept) / jnp.count_nonzero(data.weights)
-        mse = objective.scaling.y_spread**2 * (1 - numbers["dev_ratio"])
-        gcv = jnp.where(left > 1e3 * jnp.finfo(left.dtype).eps, mse / left**2, jnp.nan)
+        mse = _null_mse(request, data, objective) * objective.scaling.unit**2 * (1 - dev_ratio)
+        gcv = jnp.where(left > 1e3 * eps(left), mse / left**2, jnp.nan)
         numbers |= {"effective_df": effective_df, "gcv": gcv}
 
     bad = input_status != Status.OK
-    status = jnp.where(solution.kkt <= request.tol, Status.OK, Status.NOT_CONVERGED)
     fields: dict[str, Any] = {
         name: jnp.where(bad, jnp.nan, grid.as_given(values)) for name, values in numbers.items()
     }
     return (Path if effective_df is None else RidgePath)(
         **fields,
-        status=jnp.where(bad, input_status, grid.as_given(status.astype(jnp.int32))),
+        status=jnp.where(bad, input_status, grid.as_given(solver_status(request, solution))),
+        family=request.family,
         has_lambda_axis=True,
         has_offset=request.offset is not None,
     )

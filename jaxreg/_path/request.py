@@ -1,7 +1,9 @@
 """The arguments of a penalised fit, checked and sorted into numbers and structure."""
 
+import dataclasses
 from typing import Any, Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,15 +13,12 @@ from jaxreg._base.inputs import ArrayLike
 from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import Rule, finite
 from jaxreg._base.status import Status
+from jaxreg._families import Family, as_family
 
 FIRST_ORDER = ("coordinate", "proximal_gradient")
 SOLVERS = ("auto", "active_set", *FIRST_ORDER)
 
-DATA_RULES = (
-    Rule("X", Status.BAD_X, "be finite", finite),
-    Rule("y", Status.BAD_Y, "be finite", finite),
-)
-OPTION_RULES = (
+_RULES = (
     Rule(
         "weights", Status.BAD_WEIGHTS, "be finite and not negative", lambda w: finite(w) & (w >= 0)
     ),
@@ -34,6 +33,8 @@ OPTION_RULES = (
     Rule("lower", Status.BAD_BOUNDS, "be at most 0, as bounds must enclose 0", lambda b: b <= 0),
     Rule("upper", Status.BAD_BOUNDS, "be at least 0, as bounds must enclose 0", lambda b: b >= 0),
     Rule("tol", Status.BAD_TOL, "be positive and finite", lambda t: finite(t) & (t > 0)),
+    # Last, because what stands in for X while tracing is spoilt by bad weights too.
+    Rule("X", Status.BAD_X, "be finite", finite),
 )
 
 
@@ -41,6 +42,7 @@ OPTION_RULES = (
 class Request:
     X: Array
     y: Array
+    family: Family
     weights: Array | None
     offset: Array | None
     lambdas: Array | None
@@ -60,14 +62,37 @@ class Request:
     solver: str = static()
     mend: bool = static(default=True)  # whether to repair a traced path where it fails its check
 
+    def with_l1_ratio(self, l1_ratio: Any) -> "Request":
+        ratio = inputs.as_dtype(inputs.scalar("l1_ratio", l1_ratio), self.X.dtype)
+        return dataclasses.replace(self, l1_ratio=ratio, mix=_mix(l1_ratio))
+
+    def rules(self) -> tuple[Rule, ...]:
+        return self.family.rules() + _RULES
+
+    def arguments(self) -> dict[str, Any]:
+        """What the rules apply to, by name."""
+        return vars(self.family) | vars(self)
+
     @property
-    def closed_form(self) -> bool:
-        unbounded = self.lower is None and self.upper is None
-        return self.mix == "ridge" and self.solver == "auto" and unbounded
+    def bounded(self) -> bool:
+        return self.lower is not None or self.upper is not None
+
+    @property
+    def grouped(self) -> bool:
+        return self.family.grouped_penalty
+
+    @property
+    def outputs(self) -> int:
+        return self.family.n_outputs(self.y) or 1
 
     @property
     def single_lambda(self) -> bool:
         return self.lambdas is not None and self.lambdas.ndim == 0
+
+
+def _mix(l1_ratio: Any) -> Literal["lasso", "ridge", "any"]:
+    known = None if inputs.is_traced(l1_ratio) else float(np.asarray(l1_ratio))
+    return "lasso" if known == 1 else "ridge" if known == 0 else "any"
 
 
 def _lambdas(value: ArrayLike) -> Any:
@@ -85,7 +110,7 @@ def make_request(
     lambdas: ArrayLike | None,
     *,
     l1_ratio: ArrayLike,
-    family: str,
+    family: Any,
     weights: ArrayLike | None,
     offset: ArrayLike | None,
     penalty_factor: ArrayLike | None,
@@ -100,18 +125,20 @@ def make_request(
     tol: ArrayLike | None,
     max_iter: int | None,
 ) -> Request:
-    inputs.choice("family", family, ["gaussian"])
     design = inputs.matrix("X", X)
     n, p = design.shape
-    response = inputs.vector("y", y, n, "row")
+    family, response = as_family(family).check(y, n)
     dtype = inputs.float_dtype(design, response)
     mixing = inputs.scalar("l1_ratio", l1_ratio)
-    known_mixing = None if inputs.is_traced(mixing) else float(np.asarray(mixing))
 
     def optional(check: Any, name: str, value: Any, *args: Any, **options: Any) -> Any:
         return (
             None if value is None else inputs.as_dtype(check(name, value, *args, **options), dtype)
         )
+
+    def parameter(value: Any) -> Any:
+        array = inputs.numbers("Each parameter of family", value)
+        return array if array.ndim and array.dtype.kind in "iu" else inputs.as_dtype(array, dtype)
 
     if tol is None:
         # On ill-conditioned data, first-order methods stop much further from the optimum than
@@ -120,8 +147,9 @@ def make_request(
         tol = double if dtype == np.float64 else 1e-4
     return Request(
         y=inputs.as_dtype(response, dtype),
+        family=jax.tree.map(parameter, family),
         weights=optional(inputs.vector, "weights", weights, n, "row"),
-        offset=optional(inputs.vector, "offset", offset, n, "row", or_scalar=True),
+        offset=optional(inputs.offset, "offset", offset, n, family.n_outputs(response)),
         lambdas=None if lambdas is None else inputs.as_dtype(_lambdas(lambdas), dtype),
         lambda_min_ratio=optional(inputs.scalar, "lambda_min_ratio", lambda_min_ratio),
         l1_ratio=inputs.as_dtype(mixing, dtype),
@@ -130,7 +158,7 @@ def make_request(
         upper=optional(inputs.vector, "upper", upper, p, "column", or_scalar=True),
         tol=optional(inputs.scalar, "tol", tol),
         max_iter=None if max_iter is None else jnp.int32(inputs.count("max_iter", max_iter)),
-        mix="lasso" if known_mixing == 1 else "ridge" if known_mixing == 0 else "any",
+        mix=_mix(mixing),
         n_lambdas=inputs.count("n_lambdas", n_lambdas),
         standardize=inputs.flag("standardize", standardize),
         intercept=inputs.flag("intercept", intercept),

@@ -1,7 +1,7 @@
 """The results of a path fit."""
 
 import dataclasses
-from typing import Self
+from typing import Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,8 @@ from jax import Array
 
 from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
-from jaxreg._base.numeric import matmul
 from jaxreg._base.pytree import pytree, static
+from jaxreg._families import Family
 
 
 @pytree
@@ -21,18 +21,24 @@ class Path:
     """
 
     lambdas: Array  # (k,)
-    coef: Array  # (k, p)
-    intercept: Array  # (k,)
+    coef: Array  # (k, p), or (k, p, outputs)
+    intercept: Array  # (k,), or (k, outputs)
     dev_ratio: Array  # (k,) the share of the null deviance explained
     kkt: Array  # (k,) worst optimality violation over lambda
     status: Array  # (k,) `Status` codes
+    family: Family
     has_lambda_axis: bool = static()
     has_offset: bool = static()
 
     @property
+    def _has_outputs(self) -> bool:
+        return self.intercept.ndim > self.lambdas.ndim
+
+    @property
     def df(self) -> Array:
-        """(k,) the number of nonzero coefficients."""
-        return jnp.count_nonzero(self.coef, axis=-1)
+        """(k,) the number of columns with a nonzero coefficient."""
+        nonzero = self.coef != 0
+        return (nonzero.any(-1) if self._has_outputs else nonzero).sum(-1)
 
     def at(self, index: ArrayLike) -> Self:
         """The fit at position `index` of the path. In a batch, each member may have its own."""
@@ -47,26 +53,68 @@ class Path:
             where = position.reshape(*batch, *[1] * (values.ndim - len(batch)))
             return jnp.take_along_axis(values, where, axis=len(batch)).squeeze(len(batch))
 
-        return dataclasses.replace(jax.tree.map(pick, self), has_lambda_axis=False)
+        picked = jax.tree.map(pick, dataclasses.replace(self, family=None))  # type: ignore[arg-type]
+        return dataclasses.replace(picked, family=self.family, has_lambda_axis=False)
 
-    def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> Array:
-        """(n, k) predictions for the rows of X, (n, p). A fit with an offset needs one here."""
-        rows, p = inputs.numbers("X", X), self.coef.shape[-1]
+    def predict(
+        self,
+        X: ArrayLike,
+        *,
+        offset: ArrayLike | None = None,
+        scale: Literal["link", "response", "class"] = "link",
+    ) -> Array:
+        """(n, k) or (n, k, outputs) predictions for the rows of X.
+
+        Args:
+            X: (n, p). For a batch of fits, it may have the same batch axes in front.
+            offset: Needed if the fit had one.
+            scale: "link" is the linear predictor; "response" the mean, probability or relative
+                risk; "class" the likeliest class, or -1 where the prediction is NaN.
+        """
+        scales = ["link", "response", "class"] if self.family.classifies else ["link", "response"]
+        inputs.choice(f"For the {type(self.family).__name__} family, scale", scale, scales)
+        eta = self._linear_predictor(X, offset)
+        if scale == "class":
+            chosen = eta.argmax(-1) if self._has_outputs else (eta[..., 0] > 0).astype(int)
+            result = jnp.where(jnp.isnan(eta).any(-1), -1, chosen)[..., None]
+        elif scale == "response":
+            result = self._mean(eta)
+        else:
+            result = eta
+        result = result if self.has_lambda_axis else result[..., 0, :]
+        return result if self._has_outputs and scale != "class" else result[..., 0]
+
+    def _mean(self, eta: Array) -> Array:
+        def mean(family: Family, eta: Array) -> Array:
+            return jnp.moveaxis(family.mean(jnp.moveaxis(eta, -1, 0)), 0, -1)
+
+        for _ in range(self.lambdas.ndim - self.has_lambda_axis):  # a batch of families too
+            mean = jax.vmap(mean)
+        return mean(self.family, eta)
+
+    def _linear_predictor(self, X: ArrayLike, offset: ArrayLike | None) -> Array:
+        """(..., n, k, outputs), whichever of the last two axes the fit has."""
+        coef, intercept = self.coef, self.intercept
+        if not self._has_outputs:
+            coef, intercept = coef[..., None], intercept[..., None]
+        if not self.has_lambda_axis:
+            coef, intercept = coef[..., None, :, :], intercept[..., None, :]
+        rows, (p, outputs) = inputs.numbers("X", X), coef.shape[-2:]
         if rows.ndim < 2 or rows.shape[-1] != p:
             raise ValueError(f"X must have shape (rows, {p}) as in the fit, not {rows.shape}.")
-        if offset is None and self.has_offset:
-            raise ValueError("The fit had an offset, so predict needs one: offset=0 leaves it out.")
-        coef, intercept = self.coef, self.intercept
-        if not self.has_lambda_axis:
-            coef, intercept = coef[..., None, :], intercept[..., None]
         design = inputs.as_dtype(rows, inputs.float_dtype(rows, coef))
-        prediction = matmul(design, coef.mT) + intercept[..., None, :]
-        if offset is not None:
-            shift = inputs.numbers("offset", offset)
-            if shift.shape != prediction.shape[:-1]:
-                shift = inputs.vector("offset", shift, rows.shape[-2], "row", or_scalar=True)
-            prediction += inputs.as_dtype(shift, prediction.dtype)[..., None]
-        return prediction if self.has_lambda_axis else prediction[..., 0]
+        eta = jnp.einsum("...np,...kpc->...nkc", design, coef, precision="highest")
+        eta += intercept[..., None, :, :]
+        if offset is None:
+            if self.has_offset:
+                raise ValueError("The fit had an offset, so predict needs one; 0 leaves it out.")
+            return eta
+        shift = inputs.numbers("offset", offset)
+        if shift.shape != eta.shape[:-2] + ((outputs,) if self._has_outputs else ()):
+            width = outputs if self._has_outputs else None
+            shift = inputs.offset("offset", shift, rows.shape[-2], width)
+        shift = shift if self._has_outputs and shift.ndim else shift[..., None]
+        return eta + inputs.as_dtype(shift, eta.dtype)[..., None, :]
 
 
 @pytree

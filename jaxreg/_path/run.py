@@ -10,8 +10,8 @@ from jaxreg._base.inputs import is_traced
 from jaxreg._base.program import Program, is_plain_call
 from jaxreg._base.rules import raise_if_broken
 from jaxreg._base.status import Status, warn
-from jaxreg._path.driver import is_traceable, is_wide
-from jaxreg._path.request import DATA_RULES, FIRST_ORDER, OPTION_RULES, Request
+from jaxreg._path.request import FIRST_ORDER, Request
+from jaxreg._path.strategy import is_traceable, is_wide
 
 
 class _Result(Protocol):
@@ -43,7 +43,7 @@ def _announce(request: Request, lambdas: Array, status: Array) -> None:
     if not codes.any():
         return
     if codes.max() >= Status.BAD_X:
-        raise_if_broken(DATA_RULES + OPTION_RULES, vars(request))
+        raise_if_broken(request.rules(), request.arguments())
         raise ValueError(_OTHER_CAUSES[codes.max()])
     remedy = "Try a larger max_iter or tol" + (
         ", or solver='auto'" if request.solver in FIRST_ORDER else ""
@@ -51,7 +51,16 @@ def _announce(request: Request, lambdas: Array, status: Array) -> None:
     remedy += ", or float64" if request.X.dtype == np.float32 else ""
     for code, what, advice in [
         (Status.NOT_CONVERGED, "The fit did not converge", f"{remedy}."),
-        (Status.UNDEFINED_SCORE, "The held-out score is undefined", "They are never chosen."),
+        (
+            Status.UNDEFINED_SCORE,
+            "A held-out score is undefined",
+            "A split without an AUC or a concordance is left out, and a mean of NaN is never chosen.",
+        ),
+        (
+            Status.SEPARATED,
+            "The unpenalised columns separate the data, so that no finite fit exists,",
+            "Penalise those columns, or drop them.",
+        ),
     ]:
         if (hit := codes == code).any():
             largest = np.atleast_1d(np.asarray(lambdas))[hit].max()
@@ -60,7 +69,10 @@ def _announce(request: Request, lambdas: Array, status: Array) -> None:
 
 
 _OTHER_CAUSES = {
-    Status.BAD_Y: "y - offset overflows.",
+    Status.BAD_Y: (
+        "y leaves nothing to fit: among the rows of positive weight it has a single class, only "
+        "zeros or no event. Or else y - offset overflows."
+    ),
     Status.BAD_FOLDS: (
         "folds must leave rows of positive weight to train on in every split, and hold some out."
     ),

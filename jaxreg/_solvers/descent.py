@@ -1,4 +1,7 @@
-"""Walk down the lambdas with warm starts, stepping at each until the true gradient says stop."""
+"""Walk down the lambdas with warm starts, stepping at each until the true gradient says stop.
+
+Each step minimises a quadratic model that has the true gradient and an old Hessian.
+"""
 
 from typing import Any, NamedTuple, Protocol
 
@@ -6,12 +9,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._base import control
-from jaxreg._base.numeric import entry, with_entry
+from jaxreg._base.numeric import entry, eps, with_entry
 from jaxreg._base.pytree import select
 from jaxreg._base.reductions import first, max_abs, total
-from jaxreg._model.gram import GramProblem
+from jaxreg._model.glm import GlmProblem
 from jaxreg._model.penalty import Penalty
-from jaxreg._model.wide import WideProblem
+from jaxreg._model.problems import Problem
 from jaxreg._solvers.solution import Solution
 
 
@@ -37,20 +40,45 @@ class _State(NamedTuple):
     k: Array
     at: Iterate
     kkt: Array
+    diverging: Array
     memory: Any
 
 
-def _goes_downhill(penalty: Penalty, at: Iterate, coef: Array, score: Array) -> Array:
+def _goes_downhill(
+    problem: Problem, penalty: Penalty, at: Iterate, coef: Array, score: Array
+) -> Array:
     """Judged from the two gradients, which stays accurate when the losses agree to all digits."""
-    move = coef - at.coef
-    gain = total(move * (at.score + score)) / 2 - penalty.change(at.coef, coef, at.lam)
-    return gain >= -total(jnp.abs(move)) * penalty.rounding(at.coef)
+    move, cost = coef - at.coef, penalty.change(at.coef, coef, at.lam)
+    length = total(jnp.abs(move))
+    downhill = total(move * (at.score + score)) / 2 - cost >= -length * penalty.rounding(at.coef)
+    if not isinstance(problem, GlmProblem):
+        return downhill
+
+    # Over a long step the loss may be far from quadratic, and only its values can tell.
+    long = total(move * move) > 1
+
+    def by_loss(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        downhill, ends = carry
+        before, after = control.each(problem.loss, ends)
+        lower = before - after - cost >= -16 * eps(coef) * jnp.abs(before)
+        return jnp.where(long, lower & jnp.isfinite(total(score)), downhill), -ends
+
+    return control.once_if(long, by_loss, (downhill, jnp.stack([at.coef, coef])))[0]
+
+
+def _is_running_off(penalty: Penalty, at: Iterate, coef: Array) -> Array:
+    """Whether unpenalised coefficients still take long strides after many steps.
+
+    If the gradient is then within tolerance, the loss has flattened out towards infinity.
+    """
+    unpenalised = at.lam * (penalty.l1 + penalty.l2) == 0
+    return (at.steps >= 5) & (max_abs(jnp.where(unpenalised, coef - at.coef, 0)) > 0.02)
 
 
 def descend(
     step: Method,
     memory: Any,
-    problem: GramProblem | WideProblem,
+    problem: Problem,
     penalty: Penalty,
     lambdas: Array,
     start: Array,
@@ -59,42 +87,41 @@ def descend(
 ) -> Solution:
     """Solve every lambda, or those at which `draft` has not converged."""
     n_lambdas = len(lambdas)
-    if draft is None:
-        draft = Solution.empty(lambdas, len(start))
-    open_lambdas = ~(draft.kkt <= penalty.tol)
+    open_lambdas = jnp.ones(n_lambdas, bool) if draft is None else ~(draft.kkt <= penalty.tol)
+    open_lambdas = control.any_in_batch(open_lambdas)
 
     def next_open(after: Array | int) -> Array:
         return first(open_lambdas & (jnp.arange(n_lambdas) > after))
 
-    def aim(k: Array, at: Iterate) -> Iterate:
-        # A score of NaN gives a finished member of a batch nothing to do.
-        return at._replace(lam=entry(lambdas, k), score=jnp.where(k < n_lambdas, at.score, jnp.nan))
-
     def advance(state: _State) -> _State:
-        live, k, at = state.k < n_lambdas, jnp.minimum(state.k, n_lambdas - 1), state.at
+        k, at = state.k, state.at
         memory, coef = step(state.memory, at)
         score = problem.score(coef)
-        taken = _goes_downhill(penalty, at, coef, score)
+        taken = _goes_downhill(problem, penalty, at, coef, score)
         coef, score = select(taken, (coef, score), (at.coef, at.score))
-        kkt = penalty.kkt(coef, score, at.lam)
+        violation = jnp.maximum(penalty.violation(coef, score, at.lam), 0)
+        kkt = penalty.relative(violation, coef, at.lam)
 
-        coefs, kkts = state.solution
-        keep = ~live | (entry(kkts, k) < kkt)
-        solution = Solution(
-            with_entry(coefs, k, jnp.where(keep, entry(coefs, k), coef)),
-            with_entry(kkts, k, jnp.where(keep, entry(kkts, k), kkt)),
-        )
-        done = ~(kkt > penalty.tol) | (at.steps + 1 >= max_iter)
-        k = jnp.where(done | ~live, next_open(state.k), k)
-        steps = jnp.where(done, 0, at.steps + 1)
-        progress = jnp.where(taken | ~live, jnp.where(steps > 1, kkt / state.kkt, 0), jnp.inf)
+        old = Solution(*(entry(values, k) for values in state.solution))
+        settled, diverging = old.kkt <= penalty.tol, state.diverging
+        if not problem.quadratic:
+            diverging |= ~settled & (kkt <= penalty.tol) & _is_running_off(penalty, at, coef)
+        new = select(settled | (old.kkt < kkt), old, Solution(coef, kkt, diverging))
+        solution = Solution(*map(with_entry, state.solution, (k, k, k), new))
+
+        # A batch moves on together, so that it needs no scatters and can share Hessians.
+        going = control.any_in_batch((new.kkt > penalty.tol) & (at.steps + 1 < max_iter))
+        k, steps = jnp.where(going, k, next_open(k)), jnp.where(going, at.steps + 1, 0)
+        progress = jnp.where((steps > 1) & (kkt > penalty.tol), kkt / state.kkt, 0)
+        progress = jnp.where(~taken & (kkt > penalty.tol), jnp.inf, progress)
         # Damping as large as the violation keeps the next step to about one standard deviation.
-        violation = max_abs(jnp.maximum(penalty.violation(coef, score, at.lam), 0))
-        damping = jnp.where(taken, at.damping / 8, jnp.maximum(8 * at.damping, violation))
-        at = aim(k, Iterate(coef, score, at.lam, steps, progress, damping))
-        return _State(solution, k, at, kkt, memory)
+        raised = jnp.maximum(8 * at.damping, max_abs(violation))
+        damping = jnp.where(progress == jnp.inf, raised, at.damping / 8)
+        at = Iterate(coef, score, entry(lambdas, k), steps, progress, damping)
+        return _State(solution, k, at, kkt, diverging, memory)
 
     k, zero = next_open(-1), jnp.zeros((), start.dtype)
-    at = aim(k, Iterate(start, problem.score(start), zero, jnp.int32(0), zero, zero))
-    state = _State(draft, k, at, zero, memory)
+    at = Iterate(start, problem.score(start), entry(lambdas, k), jnp.int32(0), zero, zero)
+    draft = draft or Solution.empty(lambdas, len(start))
+    state = _State(draft, k, at, zero, jnp.bool_(False), memory)
     return control.while_any(lambda state: state.k < n_lambdas, advance, state).solution

@@ -5,16 +5,16 @@ Newton's method finds the u that those coefficients reproduce. Each iteration gu
 set anew and solves one n-by-n system on it.
 """
 
+import dataclasses
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_factor, cho_solve
 
-from jaxreg._base import control
 from jaxreg._base.numeric import entry, eps, matmul
 from jaxreg._model.penalty import Penalty
-from jaxreg._model.wide import WideProblem
+from jaxreg._model.problems import RowProblem
 from jaxreg._solvers.descent import Iterate, descend
 from jaxreg._solvers.solution import Solution
 
@@ -23,7 +23,15 @@ _MOST_NEWTON = 50  # per step
 _MOST_SEARCH = 30  # per Newton iteration
 
 
+class _Kernel(NamedTuple):
+    """Kept from one iteration to the next, since few columns come or go."""
+
+    matrix: Array  # (n, n) of the unweighted design
+    diagonal: Array  # (p,) that it is for
+
+
 class _Newton(NamedTuple):
+    kernel: _Kernel
     u: Array  # (n,)
     pull: Array  # (p,) the argument of the proximal step at u
     gap: Array  # (n,) the change in fitted values that this step gives, less u
@@ -31,13 +39,19 @@ class _Newton(NamedTuple):
     turns: Array
 
 
-def _step(problem: WideProblem, penalty: Penalty, at: Iterate) -> Array:
-    lam = at.lam
+def _step(
+    problem: RowProblem, penalty: Penalty, kernel: _Kernel, at: Iterate
+) -> tuple[_Kernel, Array]:
+    lam, root = at.lam, problem.root_curvature(at.coef)
+    unweighted = dataclasses.replace(problem.design, root_weights=None)
+    design = dataclasses.replace(problem.design, root_weights=root)
     # The dual needs curvature on every column. Where the ridge gives too little, add a pull
     # towards the current coefficients, which vanishes as the steps converge.
     least = jnp.maximum(1e-3 * 0.3**at.steps, eps(lam) ** 0.5 * 30).astype(lam.dtype)
     anchor = jnp.maximum(least - lam * penalty.l2, 0) + at.damping
-    stiffness = anchor + lam * penalty.l2
+    # In these units, only the entries of the anchored columns change with lambda.
+    scale = jnp.where(lam > 0, lam, 1)
+    softness = jnp.where(anchor > 0, scale / (anchor + lam * penalty.l2), 1 / penalty.l2)
 
     def coef_at(pull: Array) -> Array:
         return penalty.minimise(pull, anchor, lam)
@@ -48,10 +62,14 @@ def _step(problem: WideProblem, penalty: Penalty, at: Iterate) -> Array:
 
     def iterate(state: _Newton) -> _Newton:
         coef = coef_at(state.pull)
-        kernel = problem.kernel(jnp.where(jnp.abs(piece(coef)) == 1, 1 / stiffness, 0))
-        hessian = kernel + jnp.eye(len(kernel), dtype=kernel.dtype)
+        diagonal = jnp.where(jnp.abs(piece(coef)) == 1, softness, 0)
+        change = diagonal - state.kernel.diagonal
+        afresh = jnp.count_nonzero(change) >= jnp.count_nonzero(diagonal) / 2
+        matrix = unweighted.kernel(jnp.where(afresh, diagonal, change))
+        matrix += jnp.where(afresh, 0, state.kernel.matrix)
+        hessian = matrix * (root / scale)[:, None] * root + jnp.eye(len(root), dtype=root.dtype)
         direction = cho_solve(cho_factor(hessian), state.gap)
-        turn = problem.correlate(direction)
+        turn = design.correlate(direction)
         initial = matmul(state.gap, direction)
 
         def overshoots(search: tuple[Array, Array]) -> Array:
@@ -69,23 +87,29 @@ def _step(problem: WideProblem, penalty: Penalty, at: Iterate) -> Array:
         u, pull = state.u + length * direction, state.pull - length * turn
         new = coef_at(pull)
         settled = ((piece(new) == piece(coef)).all() & (length == 1)) | ~(initial > 0)
-        return _Newton(u, pull, problem.fitted(new - at.coef) - u, settled, state.turns + 1)
+        return _Newton(
+            _Kernel(matrix, diagonal),
+            u,
+            pull,
+            design.times(new - at.coef) - u,
+            settled,
+            state.turns + 1,
+        )
 
     pull = at.score + anchor * at.coef
-    gap = problem.fitted(coef_at(pull) - at.coef)
-    start = _Newton(jnp.zeros_like(gap), pull, gap, jnp.bool_(False), jnp.int32(0))
+    gap = design.times(coef_at(pull) - at.coef)
+    start = _Newton(kernel, jnp.zeros_like(gap), pull, gap, jnp.bool_(False), jnp.int32(0))
     end = lax.while_loop(lambda s: ~s.settled & (s.turns < _MOST_NEWTON), iterate, start)
-    return coef_at(end.pull)
+    return end.kernel, coef_at(end.pull)
 
 
-def finish(problem: WideProblem, penalty: Penalty, lambdas: Array, draft: Solution) -> Solution:
-    """Solve the lambdas that `draft` did not reach, if it stopped short."""
+def finish(problem: RowProblem, penalty: Penalty, lambdas: Array, draft: Solution) -> Solution:
+    """Solve the lambdas that `draft` did not. The loss must be a sum over rows, with one output."""
 
-    def step(memory: None, at: Iterate) -> tuple[None, Array]:
-        return memory, _step(problem, penalty, at)
+    def step(memory: _Kernel, at: Iterate) -> tuple[_Kernel, Array]:
+        return _step(problem, penalty, memory, at)
 
-    def complete(draft: Solution) -> Solution:
-        start = entry(draft.coef, jnp.argmax(draft.kkt > penalty.tol))
-        return descend(step, None, problem, penalty, lambdas, start, jnp.int32(_MOST_STEPS), draft)
-
-    return control.once_if((draft.kkt > penalty.tol).any(), complete, draft)
+    n = problem.design.x.shape[1]
+    empty = _Kernel(jnp.zeros((n, n), lambdas.dtype), jnp.zeros_like(penalty.l1))
+    start = entry(draft.coef, jnp.argmax(draft.kkt > penalty.tol))
+    return descend(step, empty, problem, penalty, lambdas, start, jnp.int32(_MOST_STEPS), draft)

@@ -117,8 +117,8 @@ def _pivot(tableau: Tableau, position: Position, course: Course) -> tuple[Tablea
 
 def follow(
     tableau: Tableau, position: Position, course: Course, stops: Array | None = None
-) -> tuple[Tableau, Array]:
-    """Move to s = 0. Returns the tableau there, and the coefficients there or at each of `stops`.
+) -> tuple[Tableau, Array, Array]:
+    """Move to s = 0. Returns the tableau, the coefficients (at each of `stops`, if any) and score.
 
     Degenerate ties could cycle, so the number of pivots is limited: check the result.
     """
@@ -166,4 +166,5 @@ def follow(
         lambda carry: moving(carry[0]), block, (start, zeros(n_stops, p))
     )
     end = clip(_coefficients(state.tableau.swept, state.position).end, course.lower, course.upper)
-    return state.tableau, end if stops is None else path
+    score = jnp.where(state.tableau.swept, state.position.held * course.l1.end, state.position.value.end)
+    return state.tableau, end if stops is None else path, score

@@ -3,15 +3,17 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxreg._base import control
 from jaxreg._base.pytree import select
-from jaxreg._model.gram import GramProblem
+from jaxreg._base.reductions import first
 from jaxreg._model.penalty import Penalty
+from jaxreg._model.problems import Problem
 from jaxreg._solvers.solution import Solution
 
 MAX_ITER = 20_000
+_FINISH_TOGETHER = 12
 
 
 class _Point(NamedTuple):
@@ -29,7 +31,7 @@ class _State(NamedTuple):
 
 
 def solve(
-    problem: GramProblem, penalty: Penalty, lambdas: Array, start: Array, max_iter: Array
+    problem: Problem, penalty: Penalty, lambdas: Array, start: Array, max_iter: Array
 ) -> Solution:
     def inner(a: Array, b: Array) -> Array:
         return (a * b).sum(-1, keepdims=True)
@@ -39,32 +41,50 @@ def solve(
 
     def step(state: _State) -> _State:
         point, momentum = state.point, state.age / (state.age + 3)
-        # The score is linear in the coefficients, so it extrapolates with them: one product a step.
         ahead = _Point(
             *(a + momentum * (a - b) for a, b in zip(point, state.previous, strict=True))
         )
+        if not problem.quadratic:  # a linear score extrapolates exactly, which saves a product
+            ahead = ahead._replace(score=problem.score(ahead.coef))
         pull = ahead.score + state.curvature * ahead.coef
         coef = penalty.minimise(pull, state.curvature, lambdas)
         new = _Point(coef, problem.score(coef))
 
         move = coef - ahead.coef
-        safe = inner(ahead.score - new.score, move) <= state.curvature * inner(move, move)
-        # The trace of the Gram matrix is a safe curvature whatever rounding makes of that test.
-        safe |= state.curvature >= len(start)
+        rounding = (penalty.rounding(point.coef) * jnp.abs(move).sum(-1))[:, None] / 16
+        safe = (
+            inner(ahead.score - new.score, move) <= state.curvature * inner(move, move) + rounding
+        )
         taken = safe & unfinished(state)[:, None]
         uphill = inner(move, coef - point.coef) < 0
+        age = jnp.where(jnp.isfinite(inner(new.score, move)), state.age, 0)
         return _State(
             select(taken, new, point),
             select(taken, point, state.previous),
-            jnp.where(taken, jnp.where(uphill, 0, state.age + 1), state.age),
-            jnp.where(safe, jnp.maximum(0.95 * state.curvature, 1e-3), 2 * state.curvature),
+            jnp.where(taken, jnp.where(uphill, 0, state.age + 1), age),
+            jnp.where(safe, jnp.maximum(0.95 * state.curvature, 1e-6), 2 * state.curvature),
             jnp.where(taken[:, 0], penalty.kkt(*new, lambdas), state.kkt),
             state.steps + 1,
         )
 
-    shape = (len(lambdas), len(start))
+    shape = (len(lambdas), start.shape[-1])
     point = _Point(jnp.broadcast_to(start, shape), jnp.broadcast_to(problem.score(start), shape))
     ones = jnp.ones_like(lambdas)[:, None]
     state = _State(point, point, 0 * ones, ones, penalty.kkt(*point, lambdas), jnp.int32(0))
     state = control.while_any(lambda state: unfinished(state).any(), step, state)
-    return Solution(state.point.coef, state.kkt)
+    return Solution.finite(state.point.coef, state.kkt)
+
+
+def finish(problem: Problem, penalty: Penalty, lambdas: Array, draft: Solution) -> Solution:
+    """Solve the lambdas that `draft` did not, a few at a time to bound the memory."""
+    size = min(_FINISH_TOGETHER, len(lambdas))
+
+    def window(state: tuple[Solution, Array]) -> tuple[Solution, Array]:
+        solution, k = state
+        slots = jnp.minimum(k + jnp.arange(size), len(lambdas) - 1)
+        start = solution.coef[jnp.maximum(k - 1, 0)]
+        part = solve(problem, penalty, lambdas[slots], start, jnp.int32(MAX_ITER))
+        return solution.placed(slots, part), k + size
+
+    state = (draft, first(draft.kkt > penalty.tol))
+    return lax.while_loop(lambda state: state[1] < len(lambdas), window, state)[0]

@@ -10,35 +10,12 @@ from jax.scipy.linalg import solve_triangular
 from jaxreg._base.numeric import eps, matmul, ratio
 from jaxreg._base.pytree import pytree, select
 from jaxreg._model.gram import GramProblem
+from jaxreg._model.least_squares import LeastSquares
 from jaxreg._model.penalty import Penalty
-from jaxreg._model.wide import WideProblem
+from jaxreg._solvers.reduction import Reduction
 from jaxreg._solvers.solution import Solution
 
 _MOST_REFINEMENTS = 8
-
-
-@pytree
-class _Reduction:
-    """The subspace in which every ridge solution of a wide problem lies.
-
-    Most columns act only through their n-by-n kernel, whose eigenvectors stand in for them. The
-    least penalised ones keep coordinates of their own, because they would swamp that kernel.
-    """
-
-    problem: WideProblem
-    kept: Array  # (m,) indices of those columns
-    softness: Array  # (p,) one over the ridge weight of the others
-    dual: Array  # (n, n) the kernel's eigenvectors over their eigenvalues, by row
-
-    def expand(self, reduced: Array) -> Array:
-        m = len(self.kept)
-        coef = self.problem.correlate(matmul(reduced[..., m:], self.dual)) * self.softness
-        return coef.at[..., self.kept].add(reduced[..., :m])
-
-    def contract(self, vectors: Array) -> Array:
-        """The transpose of `expand`."""
-        through_kernel = matmul(self.problem.fitted(vectors * self.softness), self.dual.T)
-        return jnp.concatenate([vectors[..., self.kept], through_kernel], axis=-1)
 
 
 @pytree
@@ -48,7 +25,7 @@ class Spectrum:
     basis: Array  # (r, r) by column
     fit: Array  # (r,) the Gram matrix's diagonal in it
     gain: Array  # (k, r) one over the penalised Hessian's diagonal at each lambda; 0 where singular
-    reduction: _Reduction | None
+    reduction: Reduction | None
 
     @property
     def effective_df(self) -> Array:
@@ -64,15 +41,15 @@ class Spectrum:
         return self.reduction.expand(step) if self.reduction else step
 
     def leverage(self, rows: Array) -> Array:
-        """(len(rows), k) x' inv(Hessian) x for standardised rows x."""
-        return matmul(self._rotate(rows) ** 2, self.gain.T)
+        """(k, len(rows)) x' inv(Hessian) x for standardised rows x."""
+        return matmul(self.gain, (self._rotate(rows) ** 2).T)
 
 
 class _Quadratic(NamedTuple):
     gram: Array
     l2: Array
     free: Array
-    reduction: _Reduction | None
+    reduction: Reduction | None
 
 
 def _diagonalise(quadratic: _Quadratic, lambdas: Array, middle: Array) -> Spectrum:
@@ -95,32 +72,18 @@ def _diagonalise(quadratic: _Quadratic, lambdas: Array, middle: Array) -> Spectr
     return Spectrum(basis * free[:, None], fit, gain, reduction)
 
 
-def _quadratic(problem: GramProblem | WideProblem, penalty: Penalty, uniform: bool) -> _Quadratic:
+def _quadratic(problem: GramProblem | LeastSquares, penalty: Penalty, n_kept: int) -> _Quadratic:
     free = penalty.upper > penalty.lower
     if isinstance(problem, GramProblem):
         return _Quadratic(problem.gram, penalty.l2, free, None)
 
-    p, n = problem.x.shape
-    l2 = jnp.where(free, penalty.l2, jnp.inf)
-    kept = jnp.arange(0) if uniform else jnp.argsort(l2)[: min(n, p)]
-    l2 = l2.at[kept].set(jnp.inf)
-    # More unpenalised columns than rows: those that are not kept get next to no penalty.
-    least = eps(l2) ** 0.5 * jnp.minimum(jnp.where(l2 > 0, l2, jnp.inf).min(), 1)
-    softness = 1 / jnp.maximum(l2, least)
-    values, vectors = jnp.linalg.eigh(problem.kernel(softness))
-    present = values > 16 * eps(values) * values[-1]
-    stiffness = jnp.where(present, ratio(1.0, values), 0)
-    columns = jnp.concatenate([problem.columns(kept), vectors.T])
-    return _Quadratic(
-        matmul(columns, columns.T),
-        jnp.concatenate([penalty.l2[kept], stiffness]),
-        jnp.concatenate([free[kept], present]),
-        _Reduction(problem, kept, softness, vectors.T * stiffness[:, None]),
-    )
+    reduction = Reduction.of(problem.design, penalty.l2, free, n_kept)
+    gram = matmul(reduction.columns, reduction.columns.T)
+    return _Quadratic(gram, reduction.l2, reduction.free, reduction)
 
 
 def _refine(
-    spectrum: Spectrum, problem: GramProblem | WideProblem, penalty: Penalty, lambdas: Array
+    spectrum: Spectrum, problem: GramProblem | LeastSquares, penalty: Penalty, lambdas: Array
 ) -> Solution:
     """One Newton step from zero is the answer. More follow only if rounding calls for them."""
 
@@ -132,7 +95,7 @@ def _refine(
         coef = solution.coef + spectrum.solve(net_score)
         score = problem.score(coef)
         net_score = score - lambdas[:, None] * penalty.l2 * coef
-        return Solution(coef, penalty.kkt(coef, score, lambdas)), net_score, count + 1
+        return Solution.finite(coef, penalty.kkt(coef, score, lambdas)), net_score, count + 1
 
     empty = Solution.empty(lambdas, len(penalty.l2))
     start = (empty, empty.coef + problem.null_score, jnp.int32(0))
@@ -146,14 +109,14 @@ class Ridge(NamedTuple):
 
 
 def solve(
-    problem: GramProblem | WideProblem, penalty: Penalty, lambdas: Array, uniform: bool
+    problem: GramProblem | LeastSquares, penalty: Penalty, lambdas: Array, n_kept: int
 ) -> Ridge:
-    """`uniform` promises ridge weights of like size. Bounds other than exclusion are ignored.
+    """`n_kept` is for `Reduction`. Bounds other than exclusion are ignored.
 
     If the lambdas and the ridge weights both span many orders of magnitude, one factorisation may
     not converge at all of them. Each lambda that is left over then gets another.
     """
-    quadratic = _quadratic(problem, penalty, uniform)
+    quadratic = _quadratic(problem, penalty, n_kept)
 
     def attempt(state: tuple[Ridge, Array, Array]) -> tuple[Ridge, Array, Array]:
         best, left, is_first = state
@@ -165,10 +128,7 @@ def solve(
         taken = left & (converged | ((lambdas == top) & (top == bottom)))
         gain = jnp.where(taken[:, None], spectrum.gain, jnp.nan)
         best = Ridge(
-            Solution(
-                jnp.where(taken[:, None], solution.coef, best.solution.coef),
-                jnp.where(taken, solution.kkt, best.solution.kkt),
-            ),
+            best.solution.updated(taken, solution),
             jnp.where(taken, spectrum.effective_df, best.effective_df),
             select(
                 is_first, dataclasses.replace(spectrum, gain=gain, reduction=None), best.spectrum

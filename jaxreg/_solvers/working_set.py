@@ -1,6 +1,6 @@
 """Solve wide problems on a few columns at a time, and check the answers against all of them."""
 
-import dataclasses
+import os
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -8,85 +8,104 @@ from jax import Array, lax
 
 from jaxreg._base.numeric import entry, ratio
 from jaxreg._model.penalty import Penalty
-from jaxreg._model.wide import WideProblem
+from jaxreg._model.problems import RowProblem
 from jaxreg._solvers.solution import Solution, Solver
 
-_WINDOW = 12  # lambdas per round: one product checks them all
+_WINDOW = int(os.environ.get("WIN", 12))  # lambdas per round: one product checks them all
 _MOST_ROUNDS = 20  # per lambda
-
-
-def capacity(n_rows: int) -> int:
-    """The size of a working set. A lasso fit needs no more than `n_rows` columns."""
-    return max(3 * n_rows // 2, 128)
 
 
 class _State(NamedTuple):
     solution: Solution
     k: Array  # the first lambda that is not settled
     start: Array  # the best fit so far at or just before it
-    priority: Array
-    rounds: Array  # spent on it
+    priority: Array  # of each column
+    rounds: Array  # spent on that lambda
 
 
-def _priority(penalty: Penalty, coef: Array, score: Array, lam: Array) -> Array:
-    """How near each column is to leaving zero, relative to its L1 weight."""
+def _by_column(penalty: Penalty, values: Array) -> Array:
+    return values.reshape(*values.shape[:-1], penalty.outputs, -1).max(-2)
+
+
+def _nearness(penalty: Penalty, coef: Array, score: Array, lam: Array) -> Array:
+    """For each column, above 0 if it must move, and down to -1 as it is further from that."""
     violation = penalty.violation(coef, score, lam)
-    return ratio(violation, lam[..., None] * penalty.l1 + penalty.allowance(coef, lam))
+    room = lam[..., None] * penalty.l1 + penalty.allowance(coef, lam)
+    return _by_column(penalty, jnp.where(coef != 0, 0, ratio(violation, room)))
+
+
+def _round(
+    solver: Solver,
+    problem: RowProblem,
+    penalty: Penalty,
+    lambdas: Array,
+    max_iter: Array,
+    size: int,
+    state: _State,
+) -> _State:
+    n_lambdas, window = len(lambdas), min(_WINDOW, len(lambdas))
+    priority = jnp.where(_by_column(penalty, state.start != 0), jnp.inf, state.priority)
+    index = lax.top_k(priority.astype(jnp.float32), size)[1]  # XLA is quick at this in float32 only
+    slots = jnp.minimum(state.k + jnp.arange(window, dtype=jnp.int32), n_lambdas - 1)
+    lams, design, flat = lambdas[slots], problem.design.restrict(index), penalty.coordinates(index)
+    # The full check rounds differently, so leave it a margin.
+    strict = penalty.stricter(2).restrict(flat)
+    part = solver(problem.narrow(design), strict, lams, state.start[flat], max_iter)
+    coef = jnp.zeros((window, len(state.start)), lams.dtype).at[:, flat].set(part.coef)
+    score = problem.score(part.coef, design)
+    kkt = penalty.kkt(coef, score, lams)
+
+    # More columns can only help a lambda whose solver converged on the working set.
+    retry = (kkt > penalty.tol) & (kkt > 2 * part.kkt)
+    retry &= (jnp.arange(window) > 0) | (state.rounds < _MOST_ROUNDS)
+    settled = jnp.where(retry.any(), jnp.argmax(retry), window).astype(jnp.int32)
+    lead = jnp.minimum(settled, window - 1)
+    # Fits that failed the check are still the best forecast of which columns come next.
+    urgent, later = (
+        _nearness(penalty, entry(coef, k), entry(score, k), entry(lams, k))
+        for k in (lead, jnp.int32(window - 1))
+    )
+    priority = jnp.where(
+        urgent > 0, 1e3 * (1 + urgent), jnp.minimum(jnp.maximum(urgent, later), 1e3)
+    )
+
+    diverging = part.diverging | state.solution.diverging[jnp.maximum(state.k - 1, 0)]
+    return _State(
+        state.solution.placed(slots, Solution(coef, kkt, diverging)),
+        state.k + settled,
+        entry(coef, lead),
+        priority,
+        jnp.where(settled > 0, 0, state.rounds + 1),
+    )
 
 
 def solve(
     solver: Solver,
-    problem: WideProblem,
+    problem: RowProblem,
     penalty: Penalty,
     lambdas: Array,
     max_iter: Array,
+    sizes: tuple[int, ...],
 ) -> Solution:
-    """Stops where the nonzeros outgrow the working set. `kkt` is infinite from there."""
-    (p, n), n_lambdas = problem.x.shape, len(lambdas)
-    size, window = min(capacity(n), p), min(_WINDOW, n_lambdas)
+    """Shapes are static, so the working set grows in steps, through `sizes`.
 
-    # The full check rounds differently, so leave it a margin.
-    strict = dataclasses.replace(penalty, tol=penalty.tol / 2, roundoff=penalty.roundoff / 2)
+    The solution stops where the nonzeros outgrow the last; its `kkt` is above `tol` from there.
+    """
+    zeros = jnp.zeros_like(penalty.l1)
+    priority = _nearness(penalty, zeros, problem.null_score, lambdas[0])
+    # Until the intercept and other unpenalised columns are in, the scores say little.
+    priority = jnp.where(
+        _by_column(penalty, (penalty.l1 == 0) & (penalty.upper > penalty.lower)), 1e6, priority
+    )
+    state = _State(Solution.empty(lambdas, len(zeros)), jnp.int32(0), zeros, priority, jnp.int32(0))
+    for size in sizes:
+        most = (0.95 if size == sizes[-1] else float(os.environ.get("FILL", 0.5))) * size
 
-    def unfinished(state: _State) -> Array:
-        return (state.k < n_lambdas) & (jnp.count_nonzero(state.start) < 0.95 * size)
+        def unfinished(state: _State, most: float = most) -> Array:
+            return (state.k < len(lambdas)) & (_by_column(penalty, state.start != 0).sum() < most)
 
-    def one_round(state: _State) -> _State:
-        priority = jnp.where(state.start != 0, jnp.inf, state.priority)
-        # XLA has a quick top_k for float32 only.
-        index = lax.top_k(priority.astype(jnp.float32), size)[1]
-        slots = jnp.minimum(state.k + jnp.arange(window, dtype=jnp.int32), n_lambdas - 1)
-        lams = lambdas[slots]
-        part = solver(
-            problem.restrict(index), strict.restrict(index), lams, state.start[index], max_iter
-        )
-        coef = jnp.zeros((window, p), lams.dtype).at[:, index].set(part.coef)
-        score = problem.score(coef)
-        kkt = penalty.kkt(coef, score, lams)
+        def one_round(state: _State, size: int = size) -> _State:
+            return _round(solver, problem, penalty, lambdas, max_iter, size, state)
 
-        # More columns can only help a lambda whose solver converged on the working set.
-        retry = (kkt > penalty.tol) & (kkt > 2 * part.kkt)
-        retry &= (jnp.arange(window) > 0) | (state.rounds < _MOST_ROUNDS)
-        settled = jnp.where(retry.any(), jnp.argmax(retry), window).astype(jnp.int32)
-        lead = jnp.minimum(settled, window - 1)
-        # Fits that failed the check are still the best forecast of which columns come next.
-        ahead = (jnp.arange(window) >= lead)[:, None]
-        forecast = jnp.where(ahead, _priority(penalty, coef, score, lams), -jnp.inf).max(0)
-        urgent = _priority(penalty, entry(coef, lead), entry(score, lead), entry(lams, lead))
-        forecast = jnp.where(coef[-1] != 0, jnp.maximum(forecast, 0), forecast)
-        priority = jnp.where(urgent > 0, 1e3 * (1 + urgent), jnp.minimum(forecast, 1e3))
-
-        coefs, kkts = state.solution
-        return _State(
-            Solution(coefs.at[slots].set(coef), kkts.at[slots].set(kkt)),
-            state.k + settled,
-            entry(coef, lead),
-            priority,
-            jnp.where(settled > 0, 0, state.rounds + 1),
-        )
-
-    zeros = jnp.zeros(p, lambdas.dtype)
-    empty = Solution.empty(lambdas, p)
-    priority = _priority(penalty, zeros, problem.null_score, lambdas[0])
-    state = _State(empty, jnp.int32(0), zeros, priority, jnp.int32(0))
-    return lax.while_loop(unfinished, one_round, state).solution
+        state = lax.while_loop(unfinished, one_round, state)
+    return state.solution

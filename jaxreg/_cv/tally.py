@@ -1,0 +1,49 @@
+"""The mean and standard error of held-out losses, accumulated piece by piece."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._base.numeric import once, ratio
+from jaxreg._base.reductions import total
+
+
+class Tally(NamedTuple):
+    """The weighted mean and spread of losses at each lambda."""
+
+    terms: Array  # () or (k,) the number with a positive weight
+    weight: Array  # () or (k,)
+    mean: Array  # (k,)
+    spread: Array  # (k,) sum of weight * (loss - mean)^2
+
+    @staticmethod
+    def of(losses: Array, weights: Array) -> "Tally":
+        """From (k, m) losses and (m,) weights."""
+        weight, losses = total(weights), once(jnp.where(weights > 0, losses, 0))
+        mean = once(ratio(total(losses * weights), weight))
+        terms = total(weights > 0).astype(weight.dtype)
+        return Tally(terms, weight, mean, total(weights * (losses - mean[:, None]) ** 2))
+
+    @staticmethod
+    def empty(lambdas: Array) -> "Tally":
+        zeros = jnp.zeros_like(lambdas)
+        return Tally(zeros[0], zeros[0], zeros, zeros)
+
+    def merge(self, other: "Tally") -> "Tally":
+        weight = self.weight + other.weight
+        share, gap = ratio(other.weight, weight), other.mean - self.mean
+        spread = self.spread + other.spread + self.weight * share * gap**2
+        return Tally(self.terms + other.terms, weight, self.mean + share * gap, spread)
+
+    def as_one_term(self, counted: Array) -> "Tally":
+        """This tally's mean as a single term of another tally, at the lambdas that are `counted`."""
+        weight = jnp.where(counted, self.weight, 0)
+        mean = jnp.where(counted, self.mean, 0)
+        return Tally((weight > 0).astype(mean.dtype), weight, mean, jnp.zeros_like(mean))
+
+    def standard_error(self) -> Array:
+        # Weights sum to 1 over the data, so a larger total means that rows were held out again.
+        # Such repeats steady the mean, but they are no new evidence.
+        independent = self.terms / jnp.maximum(self.weight, 1)
+        return jnp.sqrt(self.spread / self.weight / (independent - 1))

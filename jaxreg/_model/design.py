@@ -1,0 +1,94 @@
+"""Standardised columns as a linear operator. Nothing of size p by p is formed."""
+
+import dataclasses
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._base.numeric import cross, matmul, once, power_of_two
+from jaxreg._base.pytree import pytree
+from jaxreg._base.reductions import argmax_abs, total
+from jaxreg._model.data import Data
+
+_KERNEL_BLOCK = 128  # columns per product
+
+
+@pytree
+class Columns:
+    """X / power_of_two(size) - origin, transposed. All folds share this one copy."""
+
+    x: Array  # (p, n), and a last row of zeros if the intercept is to be a coordinate
+    origin: Array
+
+    @staticmethod
+    def of(data: Data, with_intercept: bool) -> "Columns":
+        # Folds correct for their own mean after each product, so the origin must be near the mean
+        # of every fold. Unlike the mean, a median of three rows is, in spite of an outlier.
+        present = data.weights > 0
+        rank = jnp.cumsum(present)
+        picks = jnp.argmax(rank > (rank[-1] * jnp.arange(1, 6, 2) // 6)[:, None], axis=1)
+        shrink = once(1 / power_of_two(data.size[:-1]))
+        a, b, c = data.X[picks] * shrink
+        origin = once(jnp.clip(a, jnp.minimum(b, c), jnp.maximum(b, c)))
+        x = jnp.where(present, data.X.T * shrink[:, None] - origin[:, None], 0)
+        return Columns(once(jnp.pad(x, [(0, int(with_intercept)), (0, 0)])), origin)
+
+
+def mean_and_variance(values: Array, weights: Array) -> tuple[Array, Array]:
+    """Of each row of `values`, under weights that sum to 1."""
+    # Measured from one of its own values, a constant row has a variance of exactly 0.
+    anchor = once(lax.dynamic_slice_in_dim(values, argmax_abs(weights), 1, axis=1))
+    shift = once(total((values - anchor) * weights))[:, None]
+    return (anchor + shift)[:, 0], total((values - anchor - shift) ** 2 * weights)
+
+
+@pytree
+class Design:
+    """Z = root_weights * (x.T - centre) * factors."""
+
+    x: Array  # (q, n)
+    centre: Array  # (q,)
+    factors: Array  # (q,)
+    root_weights: Array | None  # (n,)
+
+    def _weigh(self, values: Array) -> Array:
+        return values if self.root_weights is None else values * self.root_weights
+
+    def times(self, coef: Array) -> Array:
+        """Z coef, for `coef` of shape (..., q)."""
+        coef = once(coef * self.factors)
+        shift = total(coef * self.centre)[..., None]
+        return self._weigh(once(matmul(coef, self.x)) - shift)
+
+    def correlate(self, residual: Array) -> Array:
+        """Z' residual, for `residual` of shape (..., n)."""
+        residual = once(self._weigh(residual))
+        products = once(jnp.inner(residual, self.x, precision="highest"))
+        return (products - total(residual)[..., None] * self.centre) * self.factors
+
+    def dense(self) -> Array:
+        """(q, n) Z transposed."""
+        return self._weigh((self.x - self.centre[:, None]) * self.factors[:, None])
+
+    def restrict(self, index: Array) -> "Design":
+        """The columns in `index` alone."""
+        x, centre, factors = (
+            once(jnp.take(values, index, axis=0, mode="clip"))
+            for values in (self.x, self.centre, self.factors)
+        )
+        return dataclasses.replace(self, x=x, centre=centre, factors=factors)
+
+    def kernel(self, diagonal: Array) -> Array:
+        """(n, n) Z diag(diagonal) Z', in time proportional to the nonzeros of `diagonal`."""
+        q, n = self.x.shape
+        block = min(q, _KERNEL_BLOCK)
+        count = jnp.count_nonzero(diagonal)
+        (order,) = jnp.nonzero(diagonal, size=q + block)
+
+        def add(k: Array, sofar: Array) -> Array:
+            index = lax.dynamic_slice_in_dim(order, k * block, block)
+            weights = jnp.where(k * block + jnp.arange(block) < count, diagonal[index], 0)
+            columns = self.restrict(index).dense()
+            return sofar + cross(columns, columns * once(weights)[:, None])
+
+        return lax.fori_loop(0, -(-count // block), add, jnp.zeros((n, n), diagonal.dtype))

@@ -1,0 +1,119 @@
+"""Any family's loss on standardised columns."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._base import control
+from jaxreg._base.numeric import entry, matmul, once, with_entry
+from jaxreg._base.pytree import pytree, static
+from jaxreg._families.base import Family
+from jaxreg._model.design import Design
+
+_ROWS_PER_COLUMN_TO_SHARE = 8  # with fewer, the folds' Hessians differ too much to share one
+
+
+@pytree
+class GlmProblem:
+    """The family's total loss at eta = offset + Z coef."""
+
+    quadratic: ClassVar[bool] = False
+    design: Design
+    family: Family
+    response: Any
+    weights: Array  # (n,)
+    offset: Array  # (n,) or (outputs, n)
+    splits_axis: str | None = static(default=None)  # of a vmap over training sets of the same data
+
+    def predictor(self, coef: Array, design: Design | None = None) -> Array:
+        shaped = coef.reshape(*coef.shape[:-1], *self.offset.shape[:-1], -1)
+        return self.offset + (design or self.design).times(shaped)
+
+    @property
+    def null_score(self) -> Array:
+        residual = self.family.residual(self.offset, self.response, self.weights)
+        return self.design.correlate(residual).ravel()
+
+    def score(self, coef: Array, within: Design | None = None) -> Array:
+        """Minus the gradient over all columns. `coef` may be for the columns `within` alone."""
+
+        def residual(eta: Array) -> Array:
+            return self.family.residual(eta, self.response, self.weights)
+
+        eta = self.predictor(coef, within)
+        residuals = residual(eta) if coef.ndim == 1 else jax.vmap(residual)(eta)
+        return self.design.correlate(residuals).reshape(*coef.shape[:-1], -1)
+
+    def loss(self, coef: Array) -> Array:
+        return self.family.total_loss(self.predictor(coef), self.response, self.weights)
+
+    def deviance(self, coef: Array) -> Array:
+        return self.family.deviance(self.predictor(coef), self.response, self.weights)
+
+    def narrow(self, design: Design) -> "GlmProblem":
+        """The same loss on a design that has few enough columns for a Hessian."""
+        return dataclasses.replace(self, design=design)
+
+    def root_curvature(self, coef: Array) -> Array:
+        """(n,) what weighs the rows in the Hessian, if they have one output and are not coupled."""
+        eta = self.predictor(coef)
+        bend = self.family.hessian_times(eta, self.response, self.weights)(jnp.ones_like(eta))
+        return jnp.sqrt(jnp.maximum(bend, 0))
+
+    def hessian(self, coef: Array, own: Array) -> Array:
+        """Training sets of tall data all take the last one's Hessian, unless `own` is set."""
+        member = (self.design.centre, self.design.factors, self.predictor(coef), self.weights)
+        if self.splits_axis is None:
+            return self._hessian(*member)
+        members = lax.all_gather(member, self.splits_axis)
+        count, (q, n) = len(members[0]), self.design.x.shape
+        shared = ~control.any_in_batch(own) & (n >= _ROWS_PER_COLUMN_TO_SHARE * q)
+
+        def add(k: Array, stack: Array) -> Array:
+            return with_entry(stack, k, self._hessian(*(entry(part, k) for part in members)))
+
+        last, stack = jnp.int32(count - 1), jnp.zeros((count, len(coef), len(coef)), coef.dtype)
+        stack = lax.fori_loop(jnp.where(shared, last, 0), last + 1, add, stack)
+        return entry(stack, jnp.where(shared, last, lax.axis_index(self.splits_axis)))
+
+    def _hessian(self, centre: Array, factors: Array, eta: Array, weights: Array) -> Array:
+        design = dataclasses.replace(self.design, centre=centre, factors=factors)
+        bend = self.family.hessian_times(eta, self.response, weights)
+        if self.family.couples_rows:
+            columns = once(design.dense())
+            return matmul(once(jax.vmap(bend)(columns)), columns.T)
+        if eta.ndim == 1:
+            return _weighted_products(design, bend(jnp.ones_like(eta))[None])[0]
+
+        outputs, q = len(eta), len(centre)
+        directions = jnp.broadcast_to(
+            jnp.eye(outputs, dtype=eta.dtype)[..., None], (outputs, *eta.shape)
+        )
+        first, second = jnp.triu_indices(outputs)
+        blocks = _weighted_products(design, jax.vmap(bend)(directions)[first, second])
+        pair = (
+            jnp.zeros((outputs, outputs), jnp.int32)
+            .at[first, second]
+            .set(jnp.arange(len(first), dtype=jnp.int32))
+        )
+        return blocks[jnp.maximum(pair, pair.T)].transpose(0, 2, 1, 3).reshape(outputs * q, -1)
+
+
+def _weighted_products(design: Design, weights: Array) -> Array:
+    """(len(weights), q, q) Z' diag(w) Z for each w, over chunks of rows that stay in cache."""
+    q, n = design.x.shape
+    n_chunks = -(-n // max((2**18 if control.on_cpu() else 2**26) // q // len(weights), 256))
+    size = -(-n // n_chunks)
+
+    def add(k: Array, sofar: Array) -> Array:
+        start = jnp.minimum(k * size, n - size)  # the last chunk overlaps the one before
+        x, w = (lax.dynamic_slice_in_dim(part, start, size, axis=1) for part in (design.x, weights))
+        columns = once(dataclasses.replace(design, x=x).dense())
+        w = once(jnp.where(start + jnp.arange(size) >= k * size, w, 0))
+        weighted = once((w[:, None] * columns).reshape(-1, size))
+        return sofar + matmul(weighted, columns.T).reshape(sofar.shape)
+
+    return lax.fori_loop(0, n_chunks, add, jnp.zeros((len(weights), q, q), weights.dtype))

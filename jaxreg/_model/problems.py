@@ -1,0 +1,86 @@
+"""The problem on any weighting of the rows, from one shared copy of the columns."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import TypeAlias
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._base.numeric import once, power_of_two
+from jaxreg._families import Family, Gaussian, MultiGaussian
+from jaxreg._model.data import Data
+from jaxreg._model.design import Columns, Design, mean_and_variance
+from jaxreg._model.glm import GlmProblem
+from jaxreg._model.gram import GramProblem
+from jaxreg._model.least_squares import LeastSquares, least_squares
+from jaxreg._model.null_model import null_intercept, typical_curvature
+from jaxreg._model.scaling import Scaling, Spread
+
+NarrowProblem: TypeAlias = GramProblem | GlmProblem  # these have a Hessian
+RowProblem: TypeAlias = LeastSquares | GlmProblem  # and these a design
+Problem: TypeAlias = GramProblem | LeastSquares | GlmProblem
+
+
+def is_least_squares(family: Family) -> bool:
+    return type(family) in (Gaussian, MultiGaussian)
+
+
+def _standardise(
+    columns: Columns, size: Array, weights: Array, centred: bool
+) -> tuple[Design, Spread]:
+    p, extra = len(columns.origin), len(columns.x) - len(columns.origin)
+    mean, variance = (values[:p] for values in mean_and_variance(columns.x, weights))
+    spread = Spread.of(columns.origin + mean, variance, size, centred)
+    # The intercept's row of zeros becomes ones.
+    centre = jnp.pad(mean if centred else -columns.origin, (0, extra), constant_values=-1)
+    factors = jnp.pad(power_of_two(size) * spread.inverse_norm, (0, extra), constant_values=1)
+    return Design(columns.x, once(centre), once(factors), None), spread
+
+
+def row_problems(
+    data: Data, family: Family, offset: Array | None, intercept: bool
+) -> Callable[[Array], tuple[RowProblem, Scaling]]:
+    """Do the work that all weightings share. For least squares, `data.y` is net of the offset."""
+    explicit = intercept and family.has_intercept and not is_least_squares(family)
+    # Without an intercept of its own, Cox's model is blind to the columns' centres.
+    centred = intercept or not family.has_intercept
+    columns = Columns.of(data, explicit)
+
+    def standardised(weights: Array) -> tuple[Design, Spread]:
+        return _standardise(columns, data.size[:-1], weights, centred)
+
+    if is_least_squares(family):
+        each_alone = isinstance(family, MultiGaussian) and family.standardize_response
+
+        def for_least_squares(weights: Array) -> tuple[RowProblem, Scaling]:
+            weights = weights / weights.sum()
+            return least_squares(*standardised(weights), data, weights, centred, each_alone)
+
+        return for_least_squares
+
+    response, outputs = family.response(data.y), family.n_outputs(data.y)
+    shape = data.weights.shape if outputs is None else (outputs, len(data.weights))
+    eta = jnp.zeros(shape, data.X.dtype)
+    if offset is not None:
+        eta += jnp.where(data.weights > 0, offset.T, 0)
+    base = jnp.zeros(shape[:-1], eta.dtype)
+    if explicit:
+        base = null_intercept(family, response, data.weights, eta)
+    eta += base[..., None]
+    per_loss = 1 / typical_curvature(family, response, data.weights, eta)
+
+    def for_any_loss(weights: Array) -> tuple[RowProblem, Scaling]:
+        weights = weights / weights.sum()
+        design, spread = standardised(weights)
+        scaling = Scaling(spread, base, jnp.ones_like(base), per_loss, per_loss, explicit)
+        return GlmProblem(design, family, response, weights * per_loss, eta), scaling
+
+    return for_any_loss
+
+
+def side_by_side(problem: Problem, axis: str) -> Problem:
+    """Tell `problem` that it is one of several training sets along a named `vmap` axis."""
+    if isinstance(problem, GlmProblem):
+        return dataclasses.replace(problem, splits_axis=axis)
+    return problem

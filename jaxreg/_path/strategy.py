@@ -1,0 +1,69 @@
+"""Which form a problem takes, and which method solves it. All of it follows from shapes and options."""
+
+from types import ModuleType
+
+from jaxreg._families import Gaussian
+from jaxreg._model.problems import is_least_squares
+from jaxreg._path.request import Request
+from jaxreg._solvers import active_set, coordinate, group_newton, proximal_gradient
+
+_MOST_COUPLED = 2500  # coordinates in a dense Hessian over several outputs, by default
+
+
+def is_closed_form(request: Request) -> bool:
+    return is_plain_ridge(request) and isinstance(request.family, Gaussian)
+
+
+def is_plain_ridge(request: Request) -> bool:
+    return request.mix == "ridge" and request.solver == "auto" and not request.bounded
+
+
+def is_traceable(request: Request) -> bool:
+    """Whether one homotopy gives the whole path."""
+    exact = isinstance(request.family, Gaussian) and method(request) is active_set
+    return exact and request.mix == "lasso"
+
+
+def uses_moments(request: Request) -> bool:
+    return isinstance(request.family, Gaussian) and not is_wide(request)
+
+
+def kept_from_kernel(request: Request) -> int:
+    """How many of the least penalised columns keep their own coordinates in a wide ridge fit."""
+    centred = request.intercept or not request.family.has_intercept
+    if request.standardize and centred and request.penalty_factor is None:
+        return int(request.family.has_intercept and not is_least_squares(request.family))
+    return min(request.X.shape)
+
+
+def working_set_sizes(request: Request) -> tuple[int, ...]:
+    """In columns. A lasso fit needs no more than there are rows, for each output."""
+    import os
+
+    n = len(request.X)
+    if "TIERS" in os.environ:
+        return tuple(int(n * float(t)) for t in os.environ["TIERS"].split(","))
+    return (max(3 * n // 2, 128),)
+
+
+def is_wide(request: Request) -> bool:
+    """Whether a Hessian over all columns is to be avoided."""
+    n, p = request.X.shape
+    if is_plain_ridge(request):
+        return p > n + kept_from_kernel(request)
+    return p > 1.5 * working_set_sizes(request)[-1]
+
+
+def method(request: Request) -> ModuleType:
+    """The module whose `solve` is to be used."""
+    n, p = request.X.shape
+    if is_wide(request):
+        p = (
+            n + kept_from_kernel(request)
+            if is_plain_ridge(request)
+            else working_set_sizes(request)[-1]
+        )
+    if request.solver == "auto" and request.outputs > 1 and p * request.outputs > _MOST_COUPLED:
+        return coordinate if is_least_squares(request.family) else proximal_gradient
+    first_order = {"coordinate": coordinate, "proximal_gradient": proximal_gradient}
+    return first_order.get(request.solver, group_newton if request.grouped else active_set)
