@@ -15,16 +15,20 @@ def duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
 
 
-def report(workload: Workload, seed: int, contestants: str) -> None:
+def report(workload: Workload, seed: int, contestants: list[str], patience: float) -> None:
     data = workload.data(seed)
     print(f"\n### {workload.name}: X is {' x '.join(map(str, data['X'].shape))}\n")
     print("|contestant|warm, per fit|first call adds|peak memory|error|\n|---|---|---|---|---|")
     times = {}
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "data.npz"), **data)
-        for name in fnmatch.filter(workload.contestants, contestants):
+        for name in workload.contestants:
+            if not any(fnmatch.fnmatch(name, pattern) for pattern in contestants):
+                continue
+            # glmnet is the reference, and is always waited for.
+            limit = None if name.startswith(("jaxreg", "glmnet")) else patience
             try:
-                figures = measure(workload.name, name, Path(folder, "data.npz"))
+                figures = measure(workload.name, name, Path(folder, "data.npz"), limit)
             except Unavailable as reason:
                 print(f"|{name}|skipped: {reason}||||")
                 continue
@@ -49,7 +53,8 @@ def main() -> None:
     parser.add_argument(
         "patterns", nargs="*", default=["*"], help="workloads, with * as a wildcard"
     )
-    parser.add_argument("--contestants", default="*", help="for example 'jaxreg*'")
+    parser.add_argument("--contestants", nargs="+", default=["*"], help="for example 'jaxreg*'")
+    parser.add_argument("--patience", type=float, default=60, help="seconds allowed for a peer")
     parser.add_argument("--seed", type=int, default=2027)
     parser.add_argument("--device", action="store_true", help="run the workloads sized for a GPU")
     arguments = parser.parse_args()
@@ -62,7 +67,7 @@ def main() -> None:
     if not chosen:
         parser.error(f"no workload matches {' '.join(arguments.patterns)}")
     for workload in chosen:
-        report(workload, arguments.seed, arguments.contestants)
+        report(workload, arguments.seed, arguments.contestants, arguments.patience)
 
 
 main()

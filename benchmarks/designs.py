@@ -24,3 +24,21 @@ def signal(rng: np.random.Generator, X: np.ndarray) -> np.ndarray:
 def gaussian(rng: np.random.Generator, X: np.ndarray) -> np.ndarray:
     """Signal to noise 3. With a standard deviation of 1, glmnet's objective is everyone's."""
     return standardised(signal(rng, X) + rng.normal(size=len(X)) / np.sqrt(3))
+
+
+def response(rng: np.random.Generator, X: np.ndarray, family: str, outputs: int = 5) -> np.ndarray:
+    n = len(X)
+    match family:
+        case "gaussian":
+            return gaussian(rng, X)
+        case "mgaussian":
+            return np.stack([gaussian(rng, X) for _ in range(outputs)], axis=1)
+        case "binomial":
+            return (2 * signal(rng, X) + rng.logistic(size=n) > 0).astype(float)
+        case "multinomial":
+            scores = [2 * signal(rng, X) + rng.gumbel(size=n) for _ in range(outputs)]
+            return np.argmax(scores, axis=0).astype(float)
+        case "poisson":
+            return rng.poisson(np.exp(0.7 * signal(rng, X))).astype(float)
+    event, censoring = rng.exponential(np.exp(-signal(rng, X))), rng.exponential(2, n)
+    return np.c_[np.minimum(event, censoring), event < censoring]

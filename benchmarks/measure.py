@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.workload import Arrays, Call, RCall, all_workloads
 
-SECONDS = 3  # of warm calls; at least one is made, and at most MOST_CALLS
+SECONDS = 2  # of warm calls; at least one is made, and at most MOST_CALLS
 MOST_CALLS = 9
 
 
@@ -39,13 +39,12 @@ def _time(call: Call) -> tuple[dict, Arrays]:
     if on_linux:
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _resident_megabytes("VmRSS") if on_linux else np.nan
-    # A call this slow has no warm-up worth a second wait.
-    warm = [first] if first > 10 * SECONDS else []
+    warm: list[float] = []
     while sum(warm) < SECONDS and len(warm) < MOST_CALLS:
         start = time.perf_counter()
         call.run()
         warm.append(time.perf_counter() - start)
-    peak = _resident_megabytes("VmHWM") if on_linux and first <= 10 * SECONDS else np.nan
+    peak = _resident_megabytes("VmHWM") if on_linux else np.nan
     return {"first": first, "warm": statistics.median(warm), "megabytes": peak - before}, fitted
 
 
@@ -72,14 +71,16 @@ def time_in_r(call: RCall, data: Arrays, seconds: float = SECONDS) -> tuple[dict
     return dict(zip(["first", "warm", "megabytes"], arrays.pop("figures"), strict=True)), arrays
 
 
-def measure(workload: str, contestant: str, data_file: Path) -> dict:
+def measure(workload: str, contestant: str, data_file: Path, limit: float | None = None) -> dict:
     """Seconds for the first and a warm call, peak memory and error. Raises `Unavailable`."""
     # A peer that needs an environment of its own is run by the interpreter in <PEER>_PYTHON.
     python = os.environ.get(f"{contestant.split()[0].upper()}_PYTHON", sys.executable)
     command = [python, "-m", "benchmarks.measure", workload, contestant, data_file]
-    done = subprocess.run(
-        command, check=True, stdout=subprocess.PIPE, cwd=Path(__file__).parents[1]
-    )
+    options = {"stdout": subprocess.PIPE, "cwd": Path(__file__).parents[1], "timeout": limit}
+    try:
+        done = subprocess.run(command, check=True, **options)
+    except subprocess.TimeoutExpired:
+        raise Unavailable(f"not done after {limit:.0f} s") from None
     figures = json.loads(done.stdout.splitlines()[-1])
     if "unavailable" in figures:
         raise Unavailable(figures["unavailable"])

@@ -18,8 +18,10 @@ from jaxreg._inference import *  # noqa: F403
 from jaxreg._neighbours import *  # noqa: F403
 from jaxreg._path.api import elastic_net, lasso, ridge
 from jaxreg._path.result import Path, RidgePath
+from jaxreg._path.survival import BaselineHazard, baseline_hazard
 
 __all__ = [
+    "BaselineHazard",
     "ConvergenceWarning",
     "CrossValidation",
     "ForwardInTime",
@@ -32,6 +34,7 @@ __all__ = [
     "Path",
     "RidgePath",
     "Status",
+    "baseline_hazard",
     "elastic_net",
     "elastic_net_cv",
     "lasso",

@@ -4,6 +4,9 @@ import dataclasses
 import functools
 
 import numpy as np
+from problems import response_for
+
+import jaxreg
 
 R_NAMES = {
     "l1_ratio": "alpha",
@@ -13,6 +16,20 @@ R_NAMES = {
     "n_lambdas": "nlambda",
     "lambda_min_ratio": "lambda.min.ratio",
 }
+
+
+def _family_for_r(family):
+    match family:
+        case jaxreg.Cox(ties):
+            return {"family": "cox", "cox.ties": ties}
+        case jaxreg.Multinomial(_, grouped):
+            return {
+                "family": "multinomial",
+                "type.multinomial": "grouped" if grouped else "ungrouped",
+            }
+        case jaxreg.MultiGaussian(standardize):
+            return {"family": "mgaussian", "standardize.response": standardize}
+    return {"family": family}
 
 
 @dataclasses.dataclass
@@ -26,9 +43,13 @@ class Case:
     def for_r(self):
         arguments = {"x": self.X.tolist(), "y": self.y.tolist()}
         for name, value in self.options.items():
+            if name == "family":
+                continue
             may_be_infinite = name in ("penalty_factor", "lower", "upper")
             value = np.asarray(value).astype(str) if may_be_infinite else np.asarray(value)
             arguments[R_NAMES.get(name, name)] = value.tolist()
+        if "family" in self.options:
+            arguments |= _family_for_r(self.options["family"])
         folds = None if self.folds is None else self.folds.tolist()
         return {"arguments": arguments, "folds": folds, "measures": list(self.measures)}
 
@@ -74,4 +95,32 @@ def cases():
     X, y, every, _ = _data(90, 12)
     options = {"l1_ratio": 1.0, "n_lambdas": 12, "weights": every["weights"]}
     found["tall-lasso-tiny_folds"] = Case(X, y, options, np.arange(90) % 45, ("mse",))
+    return found
+
+
+@functools.cache
+def family_cases():
+    X, _, every, folds = _data(120, 10)
+    X -= X.mean(0)  # glmnet's Cox fits converge badly otherwise
+    rng, found = np.random.RandomState(0), {}
+    families = {
+        "binomial": ("binomial", "binomial", ("deviance", "mse", "class", "auc")),
+        "poisson": ("poisson", "poisson", ("deviance", "mae")),
+        "multinomial": ("multinomial", jaxreg.Multinomial(), ("deviance", "class")),
+        "four_classes": ("multinomial", jaxreg.Multinomial(), ()),
+        "grouped": ("multinomial", jaxreg.Multinomial(grouped=True), ("mse",)),
+        "mgaussian": ("mgaussian", jaxreg.MultiGaussian(), ("deviance",)),
+        "mgaussian_standardized": ("mgaussian", jaxreg.MultiGaussian(True), ()),
+        "breslow": ("cox", jaxreg.Cox("breslow"), ("deviance", "concordance")),
+        "efron": ("cox", jaxreg.Cox("efron"), ()),
+    }
+    for name, (kind, family, measures) in families.items():
+        outputs = 4 if name == "four_classes" else 3
+        y = response_for(kind, rng, X[:, :6] / X[:, :6].std(0), outputs)
+        options = every | {"l1_ratio": 0.6}
+        if kind in ("multinomial", "mgaussian"):
+            options["offset"] = 0.3 * rng.normal(size=(len(y), outputs))
+        common = {"family": family, "n_lambdas": 10, "lambda_min_ratio": 0.01}
+        found[f"{name}-plain"] = Case(X, y, common | {"l1_ratio": 1.0})
+        found[f"{name}-everything"] = Case(X, y, common | options, folds, measures)
     return found

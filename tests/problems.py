@@ -13,6 +13,27 @@ def regression(n, p, seed=0):
     return X * rng.uniform(0.5, 3, p) + rng.normal(size=p), y
 
 
+def response_for(family, rng, X, outputs=3):
+    """A response that depends on the first columns of X, which should have a spread near 1."""
+    n, used = len(X), X[:, :5]
+    signal = used @ rng.normal(size=(used.shape[1], outputs)) / 2
+    eta = signal[:, 0]
+    match family:
+        case "binomial" | "probit":
+            return (2 * eta + rng.logistic(size=n) > 0).astype(float)
+        case "poisson":
+            return rng.poisson(np.exp(np.clip(eta / 2 + 1, -5, 8))).astype(float)
+        case "gamma":
+            return rng.gamma(2, np.exp(np.clip(eta / 2, -8, 8)))
+        case "multinomial":
+            labels = (signal + rng.gumbel(size=signal.shape)).argmax(1)
+            return np.r_[np.arange(outputs), labels[outputs:]].astype(float)
+        case "mgaussian":
+            return (signal + rng.normal(size=signal.shape)) * np.arange(1, outputs + 1) + 5
+    time = np.ceil(8 * rng.exponential(np.exp(-np.clip(eta, -5, 5) / 2)))  # with ties
+    return np.c_[time, rng.uniform(size=n) < 0.75]
+
+
 def awkward_design(rng, n, p):
     """Correlated columns, some of which are given a fault that real data has."""
     X = rng.normal(size=(n, p)) + rng.choice([0, 0.5, 4]) * rng.normal(size=(n, 1))

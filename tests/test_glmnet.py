@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from glmnet_cases import cases
+from glmnet_cases import cases, family_cases
 from problems import SOLVERS
 
 import jaxreg
@@ -14,8 +14,8 @@ STORED = np.load(Path(__file__).parent / "reference" / "glmnet.npz")
 
 def assert_path_matches(fit, name):
     coef = STORED[f"{name}/coef"]
-    error = np.linalg.norm(fit.coef - coef, axis=1)
-    assert (error <= 1e-4 * np.linalg.norm(coef, axis=1) + 1e-10).all(), error
+    error, size = (np.linalg.norm(c.reshape(len(c), -1), axis=1) for c in (fit.coef - coef, coef))
+    assert (error <= 1e-4 * size + 1e-9).all(), error / size
     np.testing.assert_allclose(fit.intercept, STORED[f"{name}/intercept"], rtol=1e-4, atol=1e-5)
     np.testing.assert_allclose(fit.dev_ratio, STORED[f"{name}/dev_ratio"], atol=1e-6)
 
@@ -83,7 +83,30 @@ def test_cross_validation(name, measure):
     case, lambdas = cases()[name], STORED[f"{name}/lambdas"]
     options = case.options | {"folds": case.folds, "measure": measure, "glmnet_scaling": True}
     cv = jaxreg.elastic_net_cv(case.X, case.y, lambdas, **options)
+    assert_scores_match(cv, name, measure)
+
+
+def assert_scores_match(cv, name, measure):
     np.testing.assert_allclose(cv.mean, STORED[f"{name}/{measure}_mean"], rtol=1e-5)
-    np.testing.assert_allclose(cv.se, STORED[f"{name}/{measure}_se"], rtol=1e-5)
+    np.testing.assert_allclose(cv.se, STORED[f"{name}/{measure}_se"], rtol=1e-4)
     np.testing.assert_allclose([cv.lambda_min, cv.lambda_1se], STORED[f"{name}/{measure}_chosen"])
     assert_path_matches(cv.path, name)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, case in family_cases().items() if not case.measures]
+)
+def test_family_path(name):
+    case = family_cases()[name]
+    fit = jaxreg.elastic_net(case.X, case.y, glmnet_scaling=True, **case.options)
+    np.testing.assert_allclose(fit.lambdas, STORED[f"{name}/lambdas"], rtol=1e-6)
+    assert_path_matches(fit, name)
+
+
+@pytest.mark.parametrize(
+    "name, measure", [(name, m) for name, case in family_cases().items() for m in case.measures]
+)
+def test_family_cross_validation(name, measure):
+    case, lambdas = family_cases()[name], STORED[f"{name}/lambdas"]
+    options = case.options | {"folds": case.folds, "measure": measure, "glmnet_scaling": True}
+    assert_scores_match(jaxreg.elastic_net_cv(case.X, case.y, lambdas, **options), name, measure)

@@ -10,6 +10,7 @@ from jax import Array
 from jax.scipy.special import xlogy
 
 from jaxreg._base import inputs
+from jaxreg._base.numeric import once
 from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import Rule, finite, raise_if_broken
 from jaxreg._base.status import Status
@@ -61,9 +62,8 @@ class Multinomial(Family):
 
     def mean(self, eta: Array) -> Array:
         # Spelt out class by class, the softmax fuses into its neighbours.
-        top = jax.lax.stop_gradient(_fold(jnp.maximum, eta))
-        odds = jnp.exp(eta - top)
-        return odds / _fold(jnp.add, odds)
+        odds = once(jnp.exp(eta - once(jax.lax.stop_gradient(_fold(jnp.maximum, eta)))))
+        return odds * once(1 / _fold(jnp.add, odds))
 
     def residual(self, eta: Array, y: Array, weights: Array) -> Array:
         return weights * (y - self.mean(eta))

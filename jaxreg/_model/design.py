@@ -5,11 +5,13 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._base import control
 from jaxreg._base.numeric import cross, matmul, once, power_of_two
 from jaxreg._base.pytree import pytree
-from jaxreg._base.reductions import argmax_abs, total
+from jaxreg._base.reductions import argmax_abs, combine_rows, total
 from jaxreg._model.data import Data
 
+_ROWS_IN_CACHE = 4096
 _KERNEL_BLOCK = 128  # columns per product
 
 
@@ -58,12 +60,21 @@ class Design:
         """Z coef, for `coef` of shape (..., q)."""
         coef = once(coef * self.factors)
         shift = total(coef * self.centre)[..., None]
-        return self._weigh(once(matmul(coef, self.x)) - shift)
+        if coef.ndim > 1 or control.lockstep():
+            products = matmul(coef, self.x)
+        elif self.x.shape[1] <= _ROWS_IN_CACHE:
+            products = combine_rows(coef, self.x)
+        else:  # XLA's product with one row is slower than with two
+            products = once(matmul(once(jnp.stack([coef, coef])), self.x))[0]
+        return self._weigh(once(products) - shift)
 
     def correlate(self, residual: Array) -> Array:
         """Z' residual, for `residual` of shape (..., n)."""
         residual = once(self._weigh(residual))
-        products = once(jnp.inner(residual, self.x, precision="highest"))
+        if residual.ndim > 1 or control.lockstep():
+            products = once(jnp.inner(residual, self.x, precision="highest"))
+        else:
+            products = once(total(self.x * residual))
         return (products - total(residual)[..., None] * self.centre) * self.factors
 
     def dense(self) -> Array:

@@ -151,6 +151,8 @@ def solve(request: Request, objective: Objective, lambdas: Array) -> Fit:
 
     # What outgrows the working set goes to a method that needs no Hessian over the columns.
     draft = _iterate(request, method.solve, objective, lambdas, max_iter)
+    if not request.mend:
+        return Fit(draft)
     by_rows = request.outputs == 1 and not request.grouped and not request.family.couples_rows
     finish = dual_newton.finish if by_rows else proximal_gradient.finish
     unfinished = (draft.kkt > penalty.tol).any()

@@ -14,11 +14,12 @@ from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import Rule, finite
 from jaxreg._base.status import Status
 from jaxreg._families import Family, as_family
+from jaxreg._model.problems import is_least_squares
 
 FIRST_ORDER = ("coordinate", "proximal_gradient")
 SOLVERS = ("auto", "active_set", *FIRST_ORDER)
 
-_RULES = (
+RULES = (
     Rule(
         "weights", Status.BAD_WEIGHTS, "be finite and not negative", lambda w: finite(w) & (w >= 0)
     ),
@@ -60,14 +61,14 @@ class Request:
     intercept: bool = static()
     glmnet_scaling: bool = static()
     solver: str = static()
-    mend: bool = static(default=True)  # whether to repair a traced path where it fails its check
+    mend: bool = static(default=True)  # see `strategy.may_need_mending`
 
     def with_l1_ratio(self, l1_ratio: Any) -> "Request":
         ratio = inputs.as_dtype(inputs.scalar("l1_ratio", l1_ratio), self.X.dtype)
         return dataclasses.replace(self, l1_ratio=ratio, mix=_mix(l1_ratio))
 
     def rules(self) -> tuple[Rule, ...]:
-        return self.family.rules() + _RULES
+        return self.family.rules() + RULES
 
     def arguments(self) -> dict[str, Any]:
         """What the rules apply to, by name."""
@@ -143,7 +144,7 @@ def make_request(
     if tol is None:
         # On ill-conditioned data, first-order methods stop much further from the optimum than
         # pivoting does at the same violation.
-        double = 1e-8 if solver in FIRST_ORDER else 1e-6
+        double = 1e-8 if solver in FIRST_ORDER else 1e-6 if is_least_squares(family) else 5e-6
         tol = double if dtype == np.float64 else 1e-4
     return Request(
         y=inputs.as_dtype(response, dtype),

@@ -11,7 +11,7 @@ from jaxreg._base.program import Program, is_plain_call
 from jaxreg._base.rules import raise_if_broken
 from jaxreg._base.status import Status, warn
 from jaxreg._path.request import FIRST_ORDER, Request
-from jaxreg._path.strategy import is_traceable, is_wide
+from jaxreg._path.strategy import may_need_mending
 
 
 class _Result(Protocol):
@@ -25,9 +25,9 @@ R = TypeVar("R", bound=_Result)
 
 
 def run(program: Program[R], request: Request, *rest: Any) -> R:
-    # A traced lasso path seldom needs mending, and the code for that is a third of the compile
-    # time. A plain call can look at the status first.
-    hopeful = is_traceable(request) and not is_wide(request) and is_plain_call(request, rest)
+    # The code that mends a first attempt is seldom needed, and is a third of the compile time. A
+    # plain call can look at the status first.
+    hopeful = may_need_mending(request) and is_plain_call(request, rest)
     result = program(dataclasses.replace(request, mend=not hopeful), *rest)
     if hopeful and (np.asarray(result.status) == Status.NOT_CONVERGED).any():
         result = program(request, *rest)

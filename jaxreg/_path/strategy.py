@@ -1,4 +1,4 @@
-"""Which form a problem takes, and which method solves it. All of it follows from shapes and options."""
+"""Which form a problem takes, and which method solves it, from shapes and options alone."""
 
 from types import ModuleType
 
@@ -7,7 +7,8 @@ from jaxreg._model.problems import is_least_squares
 from jaxreg._path.request import Request
 from jaxreg._solvers import active_set, coordinate, group_newton, proximal_gradient
 
-_MOST_COUPLED = 2500  # coordinates in a dense Hessian over several outputs, by default
+# The most coordinates, over all outputs, for which the default solver factorises a Hessian.
+_MOST_SWEPT, _MOST_IN_GROUPS = 4000, 1500
 
 
 def is_closed_form(request: Request) -> bool:
@@ -24,6 +25,11 @@ def is_traceable(request: Request) -> bool:
     return exact and request.mix == "lasso"
 
 
+def may_need_mending(request: Request) -> bool:
+    """Whether a second method follows the first, for the lambdas that it did not solve."""
+    return is_traceable(request) or (is_wide(request) and not is_plain_ridge(request))
+
+
 def uses_moments(request: Request) -> bool:
     return isinstance(request.family, Gaussian) and not is_wide(request)
 
@@ -38,12 +44,8 @@ def kept_from_kernel(request: Request) -> int:
 
 def working_set_sizes(request: Request) -> tuple[int, ...]:
     """In columns. A lasso fit needs no more than there are rows, for each output."""
-    import os
-
     n = len(request.X)
-    if "TIERS" in os.environ:
-        return tuple(int(n * float(t)) for t in os.environ["TIERS"].split(","))
-    return (max(3 * n // 2, 128),)
+    return (n // 2, 5 * n // 4) if n >= 256 else (max(3 * n // 2, 128),)
 
 
 def is_wide(request: Request) -> bool:
@@ -63,7 +65,8 @@ def method(request: Request) -> ModuleType:
             if is_plain_ridge(request)
             else working_set_sizes(request)[-1]
         )
-    if request.solver == "auto" and request.outputs > 1 and p * request.outputs > _MOST_COUPLED:
+    most = _MOST_IN_GROUPS if request.grouped else _MOST_SWEPT
+    if request.solver == "auto" and request.outputs > 1 and p * request.outputs > most:
         return coordinate if is_least_squares(request.family) else proximal_gradient
     first_order = {"coordinate": coordinate, "proximal_gradient": proximal_gradient}
     return first_order.get(request.solver, group_newton if request.grouped else active_set)

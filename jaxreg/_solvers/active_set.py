@@ -20,39 +20,52 @@ from jaxreg._model.problems import NarrowProblem
 from jaxreg._solvers.descent import Iterate, descend
 from jaxreg._solvers.homotopy import Course, Line, Position, follow
 from jaxreg._solvers.refresh import Age, refresh
+from jaxreg._solvers.secant import Secants
 from jaxreg._solvers.solution import Solution
 from jaxreg._solvers.tableau import Tableau
 
 MAX_ITER = 100
 _SLACK = 0.25  # the share of the allowed violation that pivoting may leave
 _PIVOTS_PER_STEP = 6  # a step on a Gram matrix costs about as much as this many pivots
-import os
-
-_STEPS_PER_HESSIAN = float(os.environ.get("PRICE", 6))
 
 
 class _Model(NamedTuple):
     tableau: Tableau  # for the coordinates coef / unit
     unit: Array
     # The score that the model missed over the last lambda. It will miss about as much again.
-    forecast: Array
-    expected: Array  # the score that it expects after the last step; NaN before the first
+    drift: Array
+    secants: Secants  # for the corrections within a lambda
+    asked: Array  # the score that the last step was to take up
+    expected: Array  # the score that it was to leave; NaN before the first step
 
 
 def _build(hessian: Array, ridge: Array) -> _Model:
     # Pivoting needs a diagonal near 1, and powers of two keep the bounds exact.
     unit = once(1 / power_of_two(jnp.sqrt(jnp.maximum(diagonal(hessian) + ridge, eps(ridge)))))
     tableau = Tableau.of((hessian + jnp.diag(ridge)) * unit[:, None] * unit)
-    return _Model(tableau, unit, jnp.zeros_like(unit), jnp.full_like(unit, jnp.nan))
+    return _Model(
+        tableau,
+        unit,
+        jnp.zeros_like(unit),
+        Secants.none(unit),
+        jnp.zeros_like(unit),
+        jnp.full_like(unit, jnp.nan),
+    )
 
 
 def _step(penalty: Penalty, model: _Model, at: Iterate) -> tuple[_Model, Array]:
     """Minimise the quadratic model about `at`, with the L1 term and the bounds exact."""
-    (tableau, unit, forecast, expected), coef, lam = model, at.coef, at.lam
+    (tableau, unit, drift, secants, asked, expected), coef, lam = model, at.coef, at.lam
     swept, score = tableau.swept, at.score - lam * penalty.l2 * coef
     sign = jnp.where(jnp.where(coef == 0, score, coef) < 0, -1.0, 1.0)
-    forecast += jnp.where((at.steps > 0) & ~jnp.isnan(expected), score - expected, 0)
-    score += jnp.where(at.steps == 0, forecast, 0)
+    missed = jnp.where(jnp.isnan(expected) | (at.progress == jnp.inf), 0, at.score - expected)
+    drift += missed
+    secants = secants.learn(asked, missed)
+    moving = (coef != 0) & (coef > penalty.lower) & (coef < penalty.upper)
+    wanted = jnp.where(moving, score - sign * lam * penalty.l1, 0)
+    forecast = jnp.where(at.steps == 0, drift, secants.miss(wanted))
+    drift = jnp.where(at.steps == 0, 0, drift)
+    score += forecast
 
     # Set out from a problem that `coef` solves. Its lambda is large enough to hold the zeros
     # where they are, so that they come in one at a time, as along a path.
@@ -73,7 +86,11 @@ def _step(penalty: Penalty, model: _Model, at: Iterate) -> tuple[_Model, Array]:
         reach=max_abs(jnp.maximum(violation, 0) * unit),
     )
     tableau, moved, expected = follow(tableau, position, course)
-    return _Model(tableau, unit, forecast, expected / unit), moved * unit
+    moved, expected = moved * unit, expected / unit
+    asked = jnp.where(tableau.swept & (at.steps > 0), score - expected, 0)
+    return _Model(
+        tableau, unit, drift, secants, asked, expected - forecast + lam * penalty.l2 * moved
+    ), moved
 
 
 def _set_out_on_path(
@@ -105,22 +122,23 @@ def solve(
         def build(hessian: Array, lam: Array) -> _Model:
             return _build(hessian, lam * penalty.l2 + at.damping)
 
-        price = total(at.coef != 0) / _PIVOTS_PER_STEP if problem.quadratic else _STEPS_PER_HESSIAN
+        # A new tableau takes a pivot for each nonzero, and first a new Hessian unless it is fixed.
+        price = (
+            total(at.coef != 0) / _PIVOTS_PER_STEP if problem.quadratic else max(8, len(start) / 25)
+        )
         age, model = refresh(
             problem,
             at,
             *memory,
             build,
             price=price,
-            least_steps=int(os.environ.get("LEAST", 2)),
+            least_steps=2 if problem.quadratic else 3,
             stall=0.5,
         )
-        model, coef = (control.per_problem(_step) if "PER" in os.environ else _step)(
-            penalty, model, at
-        )
+        model, coef = _step(penalty, model, at)
         return (age, model), coef
 
-    blank = _Model(Tableau.of(jnp.zeros((len(start), len(start)), start.dtype)), start, start, start)
+    blank = _build(jnp.zeros((len(start), len(start)), start.dtype), jnp.ones_like(start))
     memory = (Age.overdue(lambdas), blank)
     return descend(step, memory, problem, penalty, lambdas, start, max_iter, draft)
 

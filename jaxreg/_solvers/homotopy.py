@@ -166,5 +166,7 @@ def follow(
         lambda carry: moving(carry[0]), block, (start, zeros(n_stops, p))
     )
     end = clip(_coefficients(state.tableau.swept, state.position).end, course.lower, course.upper)
-    score = jnp.where(state.tableau.swept, state.position.held * course.l1.end, state.position.value.end)
+    score = jnp.where(
+        state.tableau.swept, state.position.held * course.l1.end, state.position.value.end
+    )
     return state.tableau, end if stops is None else path, score

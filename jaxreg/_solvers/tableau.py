@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._base import control
-from jaxreg._base.numeric import cross, diagonal, entry, eps, with_entry
+from jaxreg._base.numeric import cross, diagonal, entry, eps, once, with_entry
 from jaxreg._base.reductions import combine_rows, total
 
 _UNROLL = 2  # queued updates applied to a row per pass over it
@@ -28,7 +28,7 @@ class Tableau(NamedTuple):
     @staticmethod
     def of(matrix: Array) -> "Tableau":
         """`matrix` with no column swept."""
-        capacity = 16 if control.lockstep() else 64
+        capacity = 64 if not control.lockstep() else 32 if len(matrix) > 256 else 16
         pivots = jnp.maximum(diagonal(matrix), _MIN_PIVOT * eps(matrix))
         queue = jnp.zeros((capacity, len(matrix)), matrix.dtype)
         return Tableau(matrix, pivots, queue, jnp.zeros(capacity, matrix.dtype), jnp.int32(0))
@@ -77,5 +77,10 @@ class Tableau(NamedTuple):
 
     def times(self, vector: Array) -> Array:
         """The product with a vector that is 0 off the swept columns."""
-        weights = total(self.queue * vector) * self.scales
-        return combine_rows(vector, self.matrix) - combine_rows(weights, self.queue) - 2 * vector
+        vector = once(vector)
+        weights = once(total(self.queue * vector) * self.scales)
+        # The matrix is symmetric, so either axis will do.
+        product = (
+            total(self.matrix * vector) if control.lockstep() else combine_rows(vector, self.matrix)
+        )
+        return product - combine_rows(weights, self.queue) - 2 * vector

@@ -1,6 +1,5 @@
 """Solve wide problems on a few columns at a time, and check the answers against all of them."""
 
-import os
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ from jaxreg._model.penalty import Penalty
 from jaxreg._model.problems import RowProblem
 from jaxreg._solvers.solution import Solution, Solver
 
-_WINDOW = int(os.environ.get("WIN", 12))  # lambdas per round: one product checks them all
+_WINDOW = 12  # lambdas per round: one product checks them all
 _MOST_ROUNDS = 20  # per lambda
 
 
@@ -99,7 +98,7 @@ def solve(
     )
     state = _State(Solution.empty(lambdas, len(zeros)), jnp.int32(0), zeros, priority, jnp.int32(0))
     for size in sizes:
-        most = (0.95 if size == sizes[-1] else float(os.environ.get("FILL", 0.5))) * size
+        most = (0.95 if size == sizes[-1] else 0.75) * size
 
         def unfinished(state: _State, most: float = most) -> Array:
             return (state.k < len(lambdas)) & (_by_column(penalty, state.start != 0).sum() < most)

@@ -14,11 +14,11 @@ import numpy as np
 HERE = Path(__file__).parent
 sys.path[:0] = [str(HERE.parent)]
 
-from glmnet_cases import cases  # noqa: E402
+from glmnet_cases import cases, family_cases  # noqa: E402
 
 
 def main():
-    requests = {name: case.for_r() for name, case in cases().items()}
+    requests = {name: case.for_r() for name, case in (cases() | family_cases()).items()}
     with tempfile.TemporaryDirectory() as folder:
         asked, answered = Path(folder, "cases.json"), Path(folder, "results.json")
         asked.write_text(json.dumps(requests))

@@ -1,0 +1,114 @@
+"""The baseline hazard and survival curves of a Cox fit."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxreg._base import control, inputs
+from jaxreg._base.inputs import ArrayLike, is_traced
+from jaxreg._base.pytree import pytree
+from jaxreg._base.rules import Rule, finite, first_broken, raise_if_broken
+from jaxreg._base.status import Status
+from jaxreg._families import Cox
+from jaxreg._path.request import RULES
+from jaxreg._path.result import Path
+
+_TIMES = Rule("times", Status.BAD_Y, "be finite", finite)
+
+
+@pytree
+class BaselineHazard:
+    """The cumulative hazard of a row of zeros, by Breslow's or Efron's estimator as in the fit."""
+
+    times: Array  # (t,)
+    # In logs, because columns far from 0 put the baseline beyond the range of floats.
+    log_cumulative: Array  # ([strata,] [k,] t)
+    fit: Path
+
+    @property
+    def cumulative(self) -> Array:
+        return jnp.exp(self.log_cumulative)
+
+    def survival(
+        self, X: ArrayLike, *, offset: ArrayLike | None = None, strata: ArrayLike | None = None
+    ) -> Array:
+        """(n, [k,] t) the chance that each row of X outlives each of `times`."""
+        eta, baseline = self.fit.predict(X, offset=offset), self.log_cumulative
+        names = getattr(self.fit.family, "stratum_names", None)
+        if (names is None) != (strata is None):
+            raise ValueError("strata must be given if, and only if, the fit had strata.")
+        if names is not None:
+            labels, codes = inputs.labels("strata", strata, len(eta))
+            for label in set(labels.tolist()) - set(names):
+                raise ValueError(f"strata holds {label!r}, but the fit has only {list(names)}.")
+            baseline = baseline[np.array([names.index(label) for label in labels.tolist()])[codes]]
+        return jnp.exp(-jnp.exp(baseline + eta[..., None]))
+
+
+@jax.jit
+def _log_cumulative(family: Cox, etas: Array, y: Array, weights: Array, times: Array) -> Array:
+    """(strata, k, t) from the (n, k) linear predictors."""
+    sets, order = family.response(y), jnp.argsort(times)
+    stratum = jnp.zeros_like(sets.row) if sets.stratum is None else sets.stratum
+    period = jnp.searchsorted(times[order], sets.time)
+
+    def one(eta: Array) -> Array:
+        events, _, denominator, shift = family.hazards(eta, sets, weights)
+        steps = jnp.zeros((len(family.stratum_names or [None]), len(times)), eta.dtype)
+        steps = steps.at[stratum, period].add(events.weight / denominator, mode="drop")
+        return jnp.log(steps.cumsum(1))[:, jnp.argsort(order)] - shift
+
+    return control.each(one, etas.T, entries=len(y)).swapaxes(0, 1)
+
+
+def baseline_hazard(
+    fit: Path,
+    X: ArrayLike,
+    y: ArrayLike,
+    times: ArrayLike | None = None,
+    *,
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+) -> BaselineHazard:
+    """The baseline hazard at each lambda of a Cox `fit`.
+
+    Args:
+        fit: A `Path`, such as `cv.best()`.
+        X, y, weights, offset: As they were given to the fit.
+        times: At which to evaluate it. By default, the distinct times of events.
+    """
+    if not isinstance(getattr(fit, "family", None), Cox):
+        raise TypeError(
+            "fit must be a Path of the Cox family. From a cross-validation, use .best()."
+        )
+    assert isinstance(fit.family, Cox)
+    design = inputs.matrix("X", X)
+    eta = fit.predict(design, offset=offset)
+    n, dtype = len(eta), eta.dtype
+    family, response = fit.family.check(y, n)
+    if family.strata is not None and family.stratum_names is None:
+        raise TypeError("The fit's strata must be concrete, as their number sets a shape.")
+    if times is None:
+        if is_traced(response):
+            raise TypeError(
+                "Under jit and vmap, times must be given, as their number sets a shape."
+            )
+        known = np.asarray(response)
+        times = np.unique(known[known[:, -1] > 0, -2])
+    given = {
+        "y": inputs.as_dtype(response, dtype),
+        "weights": inputs.as_dtype(
+            np.ones(n) if weights is None else inputs.vector("weights", weights, n, "row"), dtype
+        ),
+        "times": inputs.as_dtype(inputs.numbers("times", times).ravel(), dtype),
+    }
+    rules = (*family.rules(), *RULES, _TIMES)
+    raise_if_broken(
+        rules, {name: v for name, v in (given | {"X": design}).items() if not is_traced(v)}
+    )
+    logs = _log_cumulative(family, eta.reshape(n, -1), *given.values())
+    logs = jnp.where(first_broken(rules, given) == Status.OK, logs, jnp.nan)
+    logs = logs if fit.has_lambda_axis else logs[:, 0]
+    logs = logs[0] if family.strata is None else logs
+    return BaselineHazard(jnp.asarray(given["times"]), logs, fit)
