@@ -111,7 +111,7 @@ def family_cases():
         "grouped": ("multinomial", jaxreg.Multinomial(grouped=True), ("mse",)),
         "mgaussian": ("mgaussian", jaxreg.MultiGaussian(), ("deviance",)),
         "mgaussian_standardized": ("mgaussian", jaxreg.MultiGaussian(True), ()),
-        "breslow": ("cox", jaxreg.Cox("breslow"), ("deviance", "concordance")),
+        "breslow": ("cox", jaxreg.Cox("breslow"), ("deviance",)),
         "efron": ("cox", jaxreg.Cox("efron"), ()),
     }
     for name, (kind, family, measures) in families.items():
@@ -123,4 +123,7 @@ def family_cases():
         common = {"family": family, "n_lambdas": 10, "lambda_min_ratio": 0.01}
         found[f"{name}-plain"] = Case(X, y, common | {"l1_ratio": 1.0})
         found[f"{name}-everything"] = Case(X, y, common | options, folds, measures)
+    # glmnet leaves the offset out of its concordance.
+    options = common | {"l1_ratio": 1.0, "weights": every["weights"]}
+    found["efron-weights"] = Case(X, y, options, folds, ("concordance",))
     return found
