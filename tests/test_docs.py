@@ -24,6 +24,6 @@ def test_page(page):
 def test_diabetes_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
-    runpy.run_path(ROOT / "examples" / "diabetes.py")
+    runpy.run_path(str(ROOT / "examples" / "diabetes.py"))
     assert re.search(r"^bmi +5\d\d\.\d+ +5\d\d\.\d+$", capsys.readouterr().out, re.MULTILINE)
     assert (tmp_path / "diabetes.png").read_bytes().startswith(b"\x89PNG")

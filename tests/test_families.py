@@ -89,6 +89,16 @@ def test_separated_classes():
     ).status.any()
 
 
+def test_flat_directions_are_not_taken_for_separation():
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        X = np.c_[np.eye(3)[np.arange(60) % 3], rng.normal(size=(60, 5))]
+        X[0, 3] = 1e5
+        y = np.r_[np.repeat([0, 1, 2], 3), response_for("multinomial", rng, 3 * X[9:, 4:])]
+        factors = np.arange(8) > 3
+        assert jaxreg.lasso(X, y, 1e-5, family="multinomial", penalty_factor=factors).status == 0
+
+
 def test_large_counts_in_float32():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(500, 4))

@@ -76,6 +76,14 @@ def test_nested_vmap_over_options():
     np.testing.assert_allclose(grid[1], jaxreg.lasso(X, y, lambdas).coef, atol=1e-6)
 
 
+def test_derivatives_are_refused_rather_than_wrong():
+    X, y = regression(40, 6)
+    with pytest.raises(NotImplementedError, match="stop_gradient"):
+        jax.jvp(lambda lam: jaxreg.lasso(X, y, lam).coef, (0.1,), (1.0,))
+    with pytest.raises(NotImplementedError, match="stop_gradient"):
+        jax.grad(jax.jit(lambda y: jaxreg.lasso(X, y, 0.1).intercept))(y)
+
+
 def test_new_values_do_not_recompile(caplog):
     def run(seed):
         X, y = regression(30, 4, seed)

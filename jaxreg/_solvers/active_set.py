@@ -17,11 +17,12 @@ from jaxreg._base.reductions import max_abs, total
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.penalty import Penalty
 from jaxreg._model.problems import NarrowProblem
-from jaxreg._solvers.descent import Iterate, descend
+from jaxreg._solvers.descent import descend
 from jaxreg._solvers.homotopy import Course, Line, Position, follow
 from jaxreg._solvers.refresh import Age, refresh
 from jaxreg._solvers.secant import Secants
 from jaxreg._solvers.solution import Solution
+from jaxreg._solvers.step import Iterate
 from jaxreg._solvers.tableau import Tableau
 
 MAX_ITER = 100

@@ -17,9 +17,10 @@ from jaxreg._base.reductions import argmax_abs, total
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.penalty import Penalty
 from jaxreg._model.problems import NarrowProblem
-from jaxreg._solvers.descent import Iterate, descend
+from jaxreg._solvers.descent import descend
 from jaxreg._solvers.refresh import Age, refresh
 from jaxreg._solvers.solution import Solution
+from jaxreg._solvers.step import Iterate
 
 MAX_ITER = 2000
 _SWEEPS = 8  # per step: between two extrapolations, and two KKT checks

@@ -9,24 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._base import control
-from jaxreg._base.numeric import entry, eps, with_entry
+from jaxreg._base.numeric import entry, with_entry
 from jaxreg._base.pytree import select
-from jaxreg._base.reductions import first, max_abs, total
-from jaxreg._model.glm import GlmProblem
+from jaxreg._base.reductions import first, max_abs
 from jaxreg._model.penalty import Penalty
 from jaxreg._model.problems import Problem
 from jaxreg._solvers.solution import Solution
-
-
-class Iterate(NamedTuple):
-    coef: Array
-    score: Array
-    lam: Array
-    steps: Array  # taken so far at this lambda
-    # The last step's KKT violation over the one before: 0 until there are two, and infinite if the
-    # step was turned down.
-    progress: Array
-    damping: Array  # to add to the Hessian's diagonal; 0 until a step is turned down
+from jaxreg._solvers.step import Iterate, judge
 
 
 class Method(Protocol):
@@ -42,37 +31,6 @@ class _State(NamedTuple):
     kkt: Array
     diverging: Array
     memory: Any
-
-
-def _goes_downhill(
-    problem: Problem, penalty: Penalty, at: Iterate, coef: Array, score: Array
-) -> Array:
-    """Judged from the two gradients, which stays accurate when the losses agree to all digits."""
-    move, cost = coef - at.coef, penalty.change(at.coef, coef, at.lam)
-    length = total(jnp.abs(move))
-    downhill = total(move * (at.score + score)) / 2 - cost >= -length * penalty.rounding(at.coef)
-    if not isinstance(problem, GlmProblem):
-        return downhill
-
-    # Over a long step the loss may be far from quadratic, and only its values can tell.
-    long = total(move * move) > 1
-
-    def by_loss(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        downhill, ends = carry
-        before, after = control.each(problem.loss, ends)
-        lower = before - after - cost >= -16 * eps(coef) * jnp.abs(before)
-        return jnp.where(long, lower & jnp.isfinite(total(score)), downhill), -ends
-
-    return control.once_if(long, by_loss, (downhill, jnp.stack([at.coef, coef])))[0]
-
-
-def _is_running_off(penalty: Penalty, at: Iterate, coef: Array) -> Array:
-    """Whether unpenalised coefficients still take long strides after many steps.
-
-    If the gradient is then within tolerance, the loss has flattened out towards infinity.
-    """
-    unpenalised = at.lam * (penalty.l1 + penalty.l2) == 0
-    return (at.steps >= 5) & (max_abs(jnp.where(unpenalised, coef - at.coef, 0)) > 0.02)
 
 
 def descend(
@@ -97,15 +55,14 @@ def descend(
         k, at = state.k, state.at
         memory, coef = step(state.memory, at)
         score = problem.score(coef)
-        taken = _goes_downhill(problem, penalty, at, coef, score)
+        taken, running_off = judge(problem, penalty, at, coef, score)
         coef, score = select(taken, (coef, score), (at.coef, at.score))
         violation = jnp.maximum(penalty.violation(coef, score, at.lam), 0)
         kkt = penalty.relative(violation, coef, at.lam)
 
         old = Solution(*(entry(values, k) for values in state.solution))
-        settled, diverging = old.kkt <= penalty.tol, state.diverging
-        if not problem.quadratic:
-            diverging |= ~settled & (kkt <= penalty.tol) & _is_running_off(penalty, at, coef)
+        settled = old.kkt <= penalty.tol
+        diverging = state.diverging | (running_off & ~settled & (kkt <= penalty.tol))
         new = select(settled | (old.kkt < kkt), old, Solution(coef, kkt, diverging))
         solution = Solution(*map(with_entry, state.solution, (k, k, k), new))
 

@@ -15,8 +15,9 @@ from jax.scipy.linalg import cho_factor, cho_solve
 from jaxreg._base.numeric import entry, eps, matmul
 from jaxreg._model.penalty import Penalty
 from jaxreg._model.problems import RowProblem
-from jaxreg._solvers.descent import Iterate, descend
+from jaxreg._solvers.descent import descend
 from jaxreg._solvers.solution import Solution
+from jaxreg._solvers.step import Iterate
 
 _MOST_STEPS = 200  # per lambda
 _MOST_NEWTON = 50  # per step

@@ -14,8 +14,8 @@ from jaxreg._model.penalty import Penalty
 from jaxreg._model.problems import NarrowProblem
 from jaxreg._solvers import coordinate
 from jaxreg._solvers.coordinate import Point
-from jaxreg._solvers.descent import Iterate
 from jaxreg._solvers.solution import Solution
+from jaxreg._solvers.step import Iterate
 
 MAX_ITER = 300
 _PATIENCE = 6  # steps at one lambda for which the cheaper sweeps get to work alone

@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxreg._base import control
 from jaxreg._model.problems import NarrowProblem
-from jaxreg._solvers.descent import Iterate
+from jaxreg._solvers.step import Iterate
 
 T = TypeVar("T")
 
