@@ -52,6 +52,14 @@ def test_lambda_zero_gives_the_minimum_norm_fit_when_wide():
     np.testing.assert_allclose(jaxreg.ridge(X, y, 0).coef, expected, atol=1e-10)
 
 
+def test_very_wide_ridge_is_the_dual_solution():
+    X, y = regression(10, 50_000)
+    fit, centred = jaxreg.ridge(X, y), (X - X.mean(0)) / X.std(0)
+    for k in (0, 49, 50, 99):
+        dual = np.linalg.solve(centred @ centred.T + 10 * fit.lambdas[k] * np.eye(10), y - y.mean())
+        np.testing.assert_allclose(fit.coef[k], dual @ centred / X.std(0), atol=1e-12)
+
+
 def test_wide_ridge_with_one_huge_column():
     X, y = regression(20, 70)
     X[:, 0] *= 1e9

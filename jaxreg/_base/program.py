@@ -42,7 +42,7 @@ class Program(Generic[R]):
 
             def member(k: Array) -> R:
                 own = [entry(x, k) if each else x for x, each in zip(leaves, batched, strict=True)]
-                return function(*jax.tree.unflatten(structure, own))
+                return self._nested(*jax.tree.unflatten(structure, own))  # traced already
 
             return lax.map(member, start + jnp.arange(length, dtype=jnp.int32))
 

@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from jaxreg._base import control
 from jaxreg._base.native import native
-from jaxreg._base.numeric import bits, entry, matmul
+from jaxreg._base.numeric import bits, entry, matmul, once
 
 
 def _reduce(x: Array, combine: Callable[[Array, Array], Array], initial: float, axis: int) -> Array:
@@ -20,7 +20,9 @@ def _reduce(x: Array, combine: Callable[[Array, Array], Array], initial: float, 
     def step(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
         return combine(a[0], b[0]), a[1] | b[1]
 
-    result, never = lax.reduce((x, jnp.zeros_like(x, bool)), (start, False), step, axes)
+    # The barrier keeps XLA from evaluating a large reduction of constants, slowly, as it compiles.
+    no = once(jnp.bool_(False)) if x.size > 4096 else False
+    result, never = lax.reduce((x, jnp.zeros_like(x, bool)), (start, no), step, axes)
     return jnp.where(never, start, result)
 
 

@@ -11,6 +11,7 @@ from jaxreg._base.pytree import pytree
 from jaxreg._base.reductions import argmax_abs, combine_rows, total
 from jaxreg._model.data import Data
 
+_ENTRIES_PER_BLOCK = 2**21
 _ROWS_IN_CACHE = 4096
 _KERNEL_BLOCK = 128  # columns per product
 
@@ -32,8 +33,21 @@ class Columns:
         shrink = once(1 / power_of_two(data.size[:-1]))
         a, b, c = data.X[picks] * shrink
         origin = once(jnp.clip(a, jnp.minimum(b, c), jnp.maximum(b, c)))
-        x = jnp.where(present, data.X.T * shrink[:, None] - origin[:, None], 0)
-        return Columns(once(jnp.pad(x, [(0, int(with_intercept)), (0, 0)])), origin)
+        n, p = data.X.shape
+        # In blocks, because XLA would transpose all of X into a second temporary copy.
+        size = min(max(_ENTRIES_PER_BLOCK // n, 16), p)
+
+        def fill(k: Array, x: Array) -> Array:
+            start = jnp.minimum(k * size, p - size)
+            block, scale, shift = (
+                lax.dynamic_slice_in_dim(part, start, size, axis=-1)
+                for part in (data.X, shrink, origin)
+            )
+            block = jnp.where(present, block.T * scale[:, None] - shift[:, None], 0)
+            return lax.dynamic_update_slice_in_dim(x, block, start, axis=0)
+
+        empty = jnp.zeros((p + with_intercept, n), data.X.dtype)
+        return Columns(lax.fori_loop(0, -(-p // size), fill, empty), origin)
 
 
 def mean_and_variance(values: Array, weights: Array) -> tuple[Array, Array]:

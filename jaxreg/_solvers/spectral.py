@@ -16,6 +16,7 @@ from jaxreg._solvers.reduction import Reduction
 from jaxreg._solvers.solution import Solution
 
 _MOST_REFINEMENTS = 8
+_MOST_ENTRIES = 2**22
 
 
 @pytree
@@ -102,6 +103,23 @@ def _refine(
     return lax.while_loop(unfinished, step, start)[0]
 
 
+def _in_windows(
+    spectrum: Spectrum, problem: GramProblem | LeastSquares, penalty: Penalty, lambdas: Array
+) -> Solution:
+    """`_refine` for a few lambdas at a time, if its work arrays would otherwise rival X."""
+    n_windows = min(-(-len(lambdas) * len(penalty.l2) // _MOST_ENTRIES), len(lambdas))
+    if n_windows == 1:
+        return _refine(spectrum, problem, penalty, lambdas)
+    size = -(-len(lambdas) // n_windows)
+
+    def window(k: Array, solution: Solution) -> Solution:
+        slots = jnp.minimum(k * size + jnp.arange(size), len(lambdas) - 1)
+        part = dataclasses.replace(spectrum, gain=spectrum.gain[slots])
+        return solution.placed(slots, _refine(part, problem, penalty, lambdas[slots]))
+
+    return lax.fori_loop(0, n_windows, window, Solution.empty(lambdas, len(penalty.l2)))
+
+
 class Ridge(NamedTuple):
     solution: Solution
     effective_df: Array  # (k,)
@@ -123,7 +141,7 @@ def solve(
         top = jnp.where(left, lambdas, 0).max()
         bottom = jnp.where(is_first & (lambdas > 0), lambdas, top).min()
         spectrum = _diagonalise(quadratic, lambdas, jnp.sqrt(top) * jnp.sqrt(bottom))
-        solution = _refine(spectrum, problem, penalty, lambdas)
+        solution = _in_windows(spectrum, problem, penalty, lambdas)
         converged = solution.kkt <= penalty.tol
         taken = left & (converged | ((lambdas == top) & (top == bottom)))
         gain = jnp.where(taken[:, None], spectrum.gain, jnp.nan)
