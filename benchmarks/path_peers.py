@@ -97,7 +97,7 @@ def glum(data: Arrays, *, family: str, cv: bool) -> Call:
     from glum import GeneralizedLinearRegressor, GeneralizedLinearRegressorCV
 
     def path(X: np.ndarray, y: np.ndarray, lambdas: np.ndarray) -> Arrays:
-        options = {"l1_ratio": float(data["l1_ratio"]), "alpha": lambdas, "alpha_search": True}
+        options = {"l1_ratio": float(data["l1_ratio"]), "alpha": [*lambdas], "alpha_search": True}
         fit = GeneralizedLinearRegressor(family=family, **options).fit(X, y)
         return {"coef": fit.coef_path_, "intercept": fit.intercept_path_}
 

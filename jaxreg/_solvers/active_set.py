@@ -111,6 +111,14 @@ def _set_out_on_path(
     return Tableau.of(problem.gram), position, course, jnp.maximum(lambdas - last, 0)
 
 
+def _price(problem: NarrowProblem, coef: Array) -> Array | float:
+    """About how many steps cost as much as a new tableau."""
+    if problem.quadratic:
+        return total(coef != 0) / _PIVOTS_PER_STEP
+    # The Hessian is most of it, and splits that advance together share that.
+    return max(8, len(coef) / 25 if control.lockstep() else min(len(coef) / 8, 25))
+
+
 def solve(
     problem: NarrowProblem,
     penalty: Penalty,
@@ -123,10 +131,7 @@ def solve(
         def build(hessian: Array, lam: Array) -> _Model:
             return _build(hessian, lam * penalty.l2 + at.damping)
 
-        # A new tableau takes a pivot for each nonzero, and first a new Hessian unless it is fixed.
-        price = (
-            total(at.coef != 0) / _PIVOTS_PER_STEP if problem.quadratic else max(8, len(start) / 25)
-        )
+        price = _price(problem, at.coef)
         age, model = refresh(
             problem,
             at,
