@@ -20,7 +20,7 @@ _NEWTON_STEPS = 14  # enough to go from the mode to the least positive float
 
 def _nodes(dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     """The trapezoid rule in t for an integral over s = exp(t - exp(-t)), from 0 to infinity."""
-    t = np.linspace(-3.5, 5.0, 96) if dtype == np.float64 else np.linspace(-2.8, 4.2, 32)
+    t = np.linspace(-3.5, 5.6, 96) if dtype == np.float64 else np.linspace(-2.8, 4.6, 40)
     s = np.exp(t - np.exp(-t))
     return s.astype(dtype), (s * (1 + np.exp(-t)) * (t[1] - t[0])).astype(dtype)
 
@@ -35,7 +35,7 @@ def _exp_remainder(x: Array) -> Array:
     return jnp.where(near, series, (jnp.exp(large) - 1 - large) / large**2)
 
 
-def _stirling_error(x: Array) -> Array:
+def stirling_error(x: Array) -> Array:
     """log Gamma(x) less Stirling's approximation to it."""
     small, inverse = jnp.minimum(x, 12), 1 / x
     series = jnp.zeros_like(x)
@@ -68,8 +68,8 @@ def _outer_tail(z: Array, a: Array, b: Array) -> tuple[Array, Array]:
     decay = jnp.exp(-jnp.minimum(z, _LINEAR_FROM))
     mixture = p + q * decay
     slope = curvature * (1 - decay) / mixture
-    width = once(1 / (slope + jnp.sqrt(curvature * decay) / mixture))
-    errors = _stirling_error(jnp.stack([a + b, a, b]))
+    width = once(1 / (slope + 2 * jnp.sqrt(curvature * decay) / mixture))
+    errors = stirling_error(jnp.stack([a + b, a, b]))
     height = jnp.log(curvature / (2 * math.pi)) / 2 + errors[0] - errors[1] - errors[2]
 
     nodes, weights = _nodes(z.dtype)

@@ -1,0 +1,68 @@
+"""A family's loss as a function of (outputs, n) free linear predictors, and its derivatives."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxreg._base.numeric import eps, matmul, once
+from jaxreg._families import Family, Multinomial
+from jaxreg._inference import likelihood
+
+
+def weighted_gram(columns: Array, weights: Array) -> Array:
+    """For (q, n) `columns`."""
+    return matmul(once(columns * once(weights)), columns.T)
+
+
+def with_reference_class(eta: Array) -> Array:
+    """The multinomial's first class has a linear predictor of 0, which identifies the others."""
+    return jnp.pad(eta, [(1, 0), (0, 0)])
+
+
+class Loss(NamedTuple):
+    family: Family
+    y: Any  # as the family's loss takes it
+    weights: Array
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.y) - 1 if isinstance(self.family, Multinomial) else 1
+
+    def predictor(self, eta: Array) -> Array:
+        """`eta` in the form that the family takes."""
+        return with_reference_class(eta) if isinstance(self.family, Multinomial) else eta[0]
+
+    def score(self, eta: Array) -> Array:
+        """(outputs, n) minus the gradient."""
+        residual = self.family.residual(self.predictor(eta), self.y, self.weights)
+        return residual[1:] if isinstance(self.family, Multinomial) else residual[None]
+
+    def hessian(self, eta: Array, columns: Array) -> Array:
+        """In the coefficients of the (q, n) `columns`, ordered by column and then by output."""
+        family, y, weights = self
+        if isinstance(family, Multinomial):
+            return _multinomial_hessian(family.mean(self.predictor(eta))[1:], weights, columns)
+        if family.couples_rows:
+            return matmul(jax.vmap(family.hessian_times(eta[0], y, weights))(columns), columns.T)
+        bend = likelihood.observed_information(family, eta[0], y, weights)
+        if not likelihood.has_known_link(family):
+            # A loss such as Huber's may have no curvature at all where the search begins.
+            bend = jnp.where(bend.sum() > 0, bend + eps(bend) * bend.mean(), weights * eps(bend))
+        return weighted_gram(columns, bend)
+
+
+def _multinomial_hessian(chance: Array, weights: Array, columns: Array) -> Array:
+    k, q = len(chance), len(columns)
+    first, second = np.triu_indices(k)
+
+    def block(pair: tuple[Array, Array]) -> Array:
+        a, b = pair
+        return weighted_gram(columns, weights * chance[a] * ((a == b) - chance[b]))
+
+    position = np.zeros((k, k), int)
+    position[first, second] = position[second, first] = np.arange(len(first))
+    blocks = lax.map(block, (jnp.asarray(first), jnp.asarray(second)))
+    return blocks[position].transpose(2, 0, 3, 1).reshape(q * k, q * k)

@@ -1,0 +1,153 @@
+"""`glm`."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._base import inputs
+from jaxreg._base.inputs import ArrayLike
+from jaxreg._base.program import Program
+from jaxreg._base.pytree import pytree
+from jaxreg._base.rules import Rule, finite, first_broken
+from jaxreg._base.status import Status, warn
+from jaxreg._families import Family, MultiGaussian, Multinomial, as_family
+from jaxreg._inference import likelihood, wald
+from jaxreg._inference.curvature import Loss
+from jaxreg._inference.design import norm
+from jaxreg._inference.glm_fit import GLMFit, pearson_residuals
+from jaxreg._inference.maximum_likelihood import estimate
+from jaxreg._inference.sample import RULES, Sample, blank_if_bad, raise_if_bad
+
+_DISPERSION = Rule(
+    "dispersion", Status.BAD_FAMILY, "be positive and finite", lambda d: finite(d) & (d > 0)
+)
+_WARNINGS = {
+    Status.NOT_CONVERGED: "The fit did not converge; see .status. The loss may have no unique "
+    "minimum, or the data may need float64.",
+    Status.SEPARATED: "The data are separated: the likelihood keeps rising as some estimates go to "
+    "infinity, so those and their standard errors mean nothing; see .status. Drop or merge the "
+    "columns concerned, or add a penalty with ridge.",
+}
+
+
+@pytree
+class _Model:
+    family: Family
+    dispersion: Array | None  # None is estimated
+
+    def rules(self) -> tuple[Rule, ...]:
+        return (_DISPERSION, *self.family.rules(), *RULES)
+
+    def arguments(self, sample: Sample) -> dict[str, Any]:
+        return vars(self.family) | vars(self) | vars(sample)
+
+
+def _fit(sample: Sample, model: _Model) -> GLMFit:
+    X, family = sample.X, model.family
+    weights = family.row_weights(sample.y, sample.weights)
+    weights = jnp.ones(len(X), X.dtype) if weights is None else weights
+    offset = None if sample.offset is None else jnp.broadcast_to(sample.offset, len(X))
+    loss = Loss(family, family.response(sample.y), weights)
+    found = estimate(loss, X, 0 * weights if offset is None else offset, sample.intercept)
+
+    # Bad weights or a bad y spoil the means that stand in for X, so their rules come first.
+    status = first_broken(model.rules(), model.arguments(sample) | {"X": found.x_mean})
+    empty = ~family.is_informative(loss.y, weights) if family.couples_rows else ~weights.any()
+    status = jnp.where(status == Status.OK, jnp.where(empty, Status.BAD_Y, found.status), status)
+
+    rank, n_obs = (~found.basis.aliased).sum(dtype=jnp.int32), (weights > 0).sum(dtype=jnp.int32)
+    df_resid = n_obs * loss.n_outputs - rank
+    if model.dispersion is None:
+        df = df_resid.astype(X.dtype)
+        sigma = jnp.where(df > 0, norm(pearson_residuals(loss, found.eta)) / jnp.sqrt(df), jnp.nan)
+    else:
+        df, sigma = jnp.full((), jnp.inf, X.dtype), jnp.sqrt(model.dispersion)
+    params = jnp.where(found.basis.aliased.reshape(found.params.shape), jnp.nan, found.params)
+    params = params if isinstance(family, Multinomial) else params[:, 0]
+    fit = GLMFit(
+        params=params,
+        se=params,
+        sigma=sigma,
+        rank=rank,
+        n_obs=n_obs,
+        df_resid=df_resid,
+        df_test=df,
+        status=status,
+        weights=weights,
+        basis=found.basis,
+        meat=None,
+        estimates_dispersion=model.dispersion is None,
+        family=family,
+        y=sample.y,
+        offset=offset,
+        eta=found.eta,
+        n_iterations=found.steps,
+    )
+    return blank_if_bad(status, dataclasses.replace(fit, se=wald.standard_errors(fit)))
+
+
+_PROGRAM = Program(_fit)
+
+
+def _dispersion(value: ArrayLike | str | None, family: Family) -> Any:
+    if value is None:
+        return None if likelihood.has_free_dispersion(family) else 1.0
+    if not isinstance(value, str):
+        return inputs.scalar("dispersion", value)
+    inputs.choice("dispersion, if not a number,", value, ["pearson"])
+    if family.couples_rows or isinstance(family, Multinomial):
+        raise ValueError("dispersion cannot be estimated for a Cox or multinomial model.")
+    return None
+
+
+def glm(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    family: Any,
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    intercept: bool = True,
+    dispersion: ArrayLike | str | None = None,
+) -> GLMFit:
+    """Maximise a family's weighted likelihood, as R's `glm`, `coxph` and `multinom` do.
+
+    Args:
+        X: (n, p) predictors, without an intercept column. Aliased columns are as in `ols`.
+        y: The response, in the form that the family takes.
+        family: A name, a family object or a loss, as in `elastic_net`.
+        weights: (n,) R's prior weights; for binomial proportions, the numbers of trials.
+        offset: (n,) a known term of the linear predictor.
+        intercept: Whether to fit one. A Cox model never has one.
+        dispersion: A known value, or "pearson" to estimate it, as quasi-likelihood does. By default
+            it is estimated for the Gaussian, Gamma and Tweedie families, and is 1 for the others.
+
+    Returns:
+        A `GLMFit`. Separation, a failure to converge and a bad value each set `status`. In a plain
+        call, the first two also warn and the last raises.
+    """
+    design = inputs.matrix("X", X)
+    family, response = as_family(family).check(y, len(design))
+    if isinstance(family, MultiGaussian):
+        raise ValueError("family cannot be mgaussian here: ols takes several responses.")
+    if isinstance(family, Multinomial) and offset is not None:
+        raise ValueError("offset is not available for a multinomial model.")
+    sample = Sample.of(design, response, weights, offset, intercept)
+    sample = dataclasses.replace(sample, intercept=sample.intercept and family.has_intercept)
+
+    def cast(leaf: Any) -> Any:
+        array = inputs.numbers("family", leaf)
+        is_real = jnp.issubdtype(array.dtype, jnp.floating) or not array.ndim
+        return inputs.as_dtype(array, sample.X.dtype) if is_real else array
+
+    model = jax.tree.map(cast, _Model(family, _dispersion(dispersion, family)))
+    fit = _PROGRAM(sample, model)
+    if not inputs.is_traced(fit.status) and (status := Status(int(fit.status))):
+        nothing = "y must hold an event or a count in some row of positive weight."
+        cause = nothing if status == Status.BAD_Y else None
+        raise_if_bad(fit.status, model.rules(), model.arguments(sample), cause)
+        warn(_WARNINGS[status])
+    return fit

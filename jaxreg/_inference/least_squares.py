@@ -1,0 +1,125 @@
+"""Weighted least squares: by Cholesky, and by QR for those designs alone that need it."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._base import control
+from jaxreg._base.numeric import cross, diagonal, entry, eps, matmul, once, power_of_two
+from jaxreg._base.pytree import select
+from jaxreg._inference.cholesky import inverse_root
+from jaxreg._inference.design import Basis, fold_rows, model_matrix, norm
+from jaxreg._inference.orthogonal import orthogonalise
+from jaxreg._inference.refinement import refine
+
+_MOST_CANCELLATION = 1e3  # of a fitted value's terms against its residual, without refinement
+
+
+class Projection(NamedTuple):
+    basis: Basis
+    level: Array  # (m,) taken off each response beforehand; 0 without an intercept
+    effects: Array  # (q, m) the rest of the responses, in the basis
+    x_mean: Array  # (p,) not finite if any value in the column is not
+    by_qr: Array  # ()
+
+    @property
+    def theta(self) -> Array:
+        """(q, m) the coefficients of `model_matrix` for the responses less `level`."""
+        return matmul(self.effects.T, self.basis.root).T
+
+
+def project(X: Array, Y: Array, weights: Array, intercept: bool) -> Projection:
+    """Factorise the model matrix, and project the (n, m) responses on it."""
+    heaviest = jnp.argmax(weights)
+    top = power_of_two(entry(weights, heaviest))
+    weights = weights / top
+    total = weights.sum()
+    x_mean = fold_rows(
+        lambda mean, w, x: mean + matmul(w, x), jnp.zeros_like(X[0]), weights / total, X
+    )
+    # The column of ones makes up for any error in the centres, so they need not be exact.
+    centre, level = (x_mean if intercept else None), jnp.zeros_like(Y[0])
+    if intercept:
+        anchor = entry(Y, heaviest)  # leaves a constant response at exactly 0
+        level = anchor + ((Y - anchor) * (weights / total)[:, None]).sum(0)
+    rest, root_weights = Y - level, jnp.sqrt(weights)
+    # What centring took from each column's norm.
+    removed = jnp.pad(jnp.abs(x_mean), (1, 0)) * jnp.sqrt(total) if intercept else 0 * x_mean
+
+    quick, reliable = _by_cholesky(X, rest, root_weights, centre, removed)
+    root, effects, aliased = lax.cond(
+        control.any_in_batch(~reliable),
+        lambda: select(reliable, quick, _by_qr(X, rest, root_weights, centre, removed)),
+        lambda: quick,
+    )
+    basis = Basis(centre, root * lax.rsqrt(top), aliased)
+    return Projection(basis, level, effects * jnp.sqrt(top), x_mean, ~reliable)
+
+
+def _by_cholesky(
+    X: Array, Y: Array, root_weights: Array, centre: Array | None, removed: Array
+) -> tuple[tuple[Array, Array, Array], Array]:
+    q, m = len(removed), Y.shape[1]
+
+    def add(products: Array, w: Array, x: Array, y: Array) -> Array:
+        block = once(model_matrix(x, centre, y) * w[:, None])
+        # Products among the responses are of no use, and there may be thousands.
+        return products + (cross(block, block)[:q] if m < q else cross(block[:, :q], block))
+
+    products = fold_rows(add, jnp.zeros((q, q + m), X.dtype), root_weights, X, Y)
+    root, inflation = inverse_root(products[:, :q])
+    effects, squares = (root[:, :, None] * products[:, q:]).sum(1), diagonal(products[:, :q])
+
+    info = jnp.finfo(X.dtype)
+    accurate = inflation < (1e3 if X.dtype == jnp.float64 else 1e2)
+    above_rounding = q * inflation * (64 * eps(X) * removed) ** 2 < squares
+    in_range = (squares > info.tiny**0.5) & (squares < info.max**0.5)
+    reliable = (accurate & above_rounding & in_range & jnp.isfinite(effects).all(1)).all()
+    return (root, effects, jnp.zeros(q, bool)), reliable
+
+
+def _by_qr(
+    X: Array, Y: Array, root_weights: Array, centre: Array | None, removed: Array
+) -> tuple[Array, Array, Array]:
+    q = len(removed)
+
+    def add(sofar: Array, w: Array, x: Array, y: Array) -> Array:
+        stacked = jnp.concatenate([sofar, model_matrix(x, centre, y) * w[:, None]])
+        return jnp.linalg.qr(stacked, mode="r")[:q]
+
+    triangle = fold_rows(add, jnp.zeros((q, q + Y.shape[1]), X.dtype), root_weights, X, Y)
+    lengths = norm(triangle[:, :q], axis=0)
+    unit = power_of_two(lengths + removed)
+    columns = (triangle[:, :q] / unit).T
+    directions, root, aliased = orthogonalise(columns, (lengths + removed) / unit)
+    return root / unit, matmul(directions, triangle[:, q:]), aliased
+
+
+class Solution(NamedTuple):
+    projection: Projection
+    params: Array  # (q, m) 0 where aliased
+    residuals: Array  # (n, m)
+    residual_norm: Array  # (m,) weighted
+
+
+def solve(X: Array, Y: Array, weights: Array, intercept: bool) -> Solution:
+    projection = project(X, Y, weights, intercept)
+    basis, theta, rest = projection.basis, projection.theta, Y - projection.level
+    root_weights = jnp.sqrt(weights)[:, None]
+
+    slopes = theta[int(intercept) :]
+    residuals = rest - matmul(X, slopes) - (basis.uncentre(theta)[0] if intercept else 0)
+    residual_norm = norm(residuals * root_weights, axis=0)
+    terms = jnp.abs(slopes * projection.x_mean[:, None]).sum(0) * jnp.sqrt(weights.sum())
+    terms += jnp.abs(projection.effects).sum(0)
+    rough = projection.by_qr | (terms > _MOST_CANCELLATION * residual_norm).any()
+    first = (theta, residuals, residual_norm)
+
+    def refined() -> tuple[Array, Array, Array]:
+        better, left = refine(X, Y, projection.level, weights, basis, theta)
+        return select(rough, (better, left, norm(left * root_weights, axis=0)), first)
+
+    theta, residuals, residual_norm = lax.cond(control.any_in_batch(rough), refined, lambda: first)
+    params = basis.uncentre(theta).at[0].add(projection.level)
+    return Solution(projection, params, residuals, residual_norm)

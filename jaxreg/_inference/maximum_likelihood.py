@@ -1,0 +1,81 @@
+"""The unpenalised estimates of a family: where Newton's method starts, and on which columns."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._base.numeric import matmul, ratio
+from jaxreg._base.status import Status
+from jaxreg._families import Cox, Gaussian, Multinomial
+from jaxreg._inference import least_squares, likelihood, newton
+from jaxreg._inference.curvature import Loss
+from jaxreg._inference.design import Basis
+
+
+class Estimate(NamedTuple):
+    params: Array  # (q, outputs) 0 where aliased
+    eta: Array  # (outputs, n)
+    basis: Basis
+    steps: Array
+    status: Array
+    x_mean: Array  # (p,) not finite if any value in the column is not
+
+
+def estimate(loss: Loss, X: Array, offset: Array, intercept: bool) -> Estimate:
+    family, y, weights = loss
+    if isinstance(family, Gaussian):
+        projection, params, residuals, _ = least_squares.solve(
+            X, (y - offset)[:, None], weights, intercept
+        )
+        steps, status = jnp.int32(1), jnp.int32(Status.OK)
+        return Estimate(params, y - residuals.T, projection.basis, steps, status, projection.x_mean)
+    if isinstance(family, Cox):
+        return _proportional_hazards(loss, X, offset, family.strata)
+
+    target, k = jnp.zeros((len(X), 1), X.dtype), loss.n_outputs
+    if likelihood.has_known_link(family):
+        # The first step of iteratively reweighted least squares needs no coefficients.
+        eta = likelihood.link(family, likelihood.starting_mean(family, y, weights))
+        weights = likelihood.information(family, eta, y, weights)
+        target = (eta - offset + ratio(family.residual(eta, y, loss.weights), weights))[:, None]
+    basis, level, effects, x_mean, _ = least_squares.project(X, target, weights, intercept)
+    effects = jnp.broadcast_to(effects.T, (k, len(effects)))
+    optimum = newton.minimise(loss, X, basis, effects, offset + level, weights.sum())
+    params = basis.uncentre(optimum.theta.T).at[0].add(level)
+    basis = Basis(basis.centre, optimum.root, jnp.repeat(basis.aliased, k))
+    return Estimate(params, optimum.eta, basis, optimum.steps, optimum.status, x_mean)
+
+
+def _proportional_hazards(loss: Loss, X: Array, offset: Array, strata: Array | None) -> Estimate:
+    """Baseline hazards absorb what is constant within strata, so such a column is aliased."""
+    n, within = len(X), X
+    if strata is not None:
+        codes = jnp.unique(strata, return_inverse=True, size=n)[1]
+        present = jnp.where(loss.weights > 0, jnp.arange(n, dtype=jnp.int32), 0)
+        within = X - X[jnp.zeros_like(present).at[codes].max(present)[codes]]
+    full, _, _, x_mean, _ = least_squares.project(within, 0 * X[:, :1], loss.weights, True)
+    basis = Basis(None, full.root[1:, 1:], full.aliased[1:])
+    mass = jnp.where(loss.y.is_event, loss.y.entries(loss.weights), 0).sum()
+    optimum = newton.minimise(loss, within - x_mean, basis, jnp.zeros_like(X[:1]), offset, mass)
+    eta = matmul(X, optimum.theta.T).T + offset
+    basis = Basis(None, optimum.root, basis.aliased)
+    return Estimate(optimum.theta.T, eta, basis, optimum.steps, optimum.status, x_mean)
+
+
+def null_deviance(loss: Loss, offset: Array | None, intercept: bool) -> Array:
+    """Of the model with the offset and the intercept alone."""
+    family, y, weights = loss
+    shift = jnp.zeros_like(weights) if offset is None else offset
+    eta = jnp.broadcast_to(shift, (loss.n_outputs, len(weights)))
+    tiny = jnp.finfo(eta.dtype).tiny
+    if intercept and isinstance(family, Multinomial):
+        shares = jnp.log(jnp.maximum(matmul(y, weights / weights.sum()), tiny))
+        eta += (shares[1:] - shares[0])[:, None]
+    elif intercept and offset is None and likelihood.has_known_link(family):
+        eta += likelihood.link(family, (weights * y).sum() / weights.sum())
+        # At the edge of its range the mean has no link, and fits every row exactly.
+        return jnp.where(jnp.isinf(eta[0, 0]), 0, family.deviance(eta[0], y, weights))
+    elif intercept:
+        eta = estimate(loss, jnp.ones_like(weights)[:, None], shift, intercept=False).eta
+    return family.deviance(loss.predictor(eta), y, weights)

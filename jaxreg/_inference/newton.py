@@ -1,0 +1,152 @@
+"""Newton's method for an unpenalised loss, on columns made orthonormal beforehand.
+
+The Hessian is then well conditioned whatever X is. Only slopes of the loss are compared, never its
+values, whose differences are lost to rounding long before the estimates settle.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._base.numeric import eps, matmul
+from jaxreg._base.status import Status
+from jaxreg._inference import likelihood
+from jaxreg._inference.cholesky import inverse_root
+from jaxreg._inference.curvature import Loss, weighted_gram
+from jaxreg._inference.design import Basis
+
+_MOST_STEPS = 200
+_FAR = 32.0  # steps; a loss that is flat and has not risen this far ahead has no minimum
+_RUNNING, _NEEDS_NEW_BASIS = -1, -2  # beside the `Status` codes
+
+
+class Optimum(NamedTuple):
+    theta: Array  # (outputs, q) the coefficients of `model_matrix`
+    eta: Array  # (outputs, n)
+    root: Array  # (q outputs, q outputs) of the inverse information, as in `Basis`
+    steps: Array
+    status: Array
+
+
+class _Iterate(NamedTuple):
+    eta: Array  # (outputs, n)
+    position: Array  # (outputs, q) in the basis
+    direction: Array  # (outputs, q) the next step
+    change: Array  # (outputs, n) what that does to eta
+    decrement: Array  # how fast the loss falls along it
+    move: Array  # the largest relative change
+    drifting: Array  # whether the loss is flat although the steps do not shrink
+    root: Array
+    steps: Array
+    status: Array
+
+
+def _search(loss: Loss, now: _Iterate) -> tuple[Array, Array]:
+    """A step length at which the loss has hardly begun to rise again, and the score there."""
+
+    def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        length = jnp.minimum(state[0] / 2, jnp.where(state[0] > _FAR, _FAR, 1))
+        score = loss.score(now.eta + length * now.change)
+        slope = -(score * now.change).sum()
+        allowed = jnp.where(length * now.move < 0.1, 0.5, 0.01) * now.decrement
+        return length, score, (slope <= allowed) | ~(length * now.move > eps(slope))
+
+    twice_first = jnp.where(now.drifting, 2 * _FAR, 2).astype(now.eta.dtype)
+    start = (twice_first, jnp.zeros_like(now.eta), jnp.bool_(False))
+    return lax.while_loop(lambda state: ~state[2], attempt, start)[:2]
+
+
+def _step(loss: Loss, columns: Array, aliased: Array, mass: Array, now: _Iterate) -> _Iterate:
+    double = columns.dtype == jnp.float64
+    length, score = _search(loss, now)
+    unbounded = length == _FAR
+    length = jnp.where(unbounded, 0, length)
+    eta, position = now.eta + length * now.change, now.position + length * now.direction
+
+    root, inflation = inverse_root(loss.hessian(eta, columns) + jnp.diag(aliased))
+    whitened = (root * matmul(score, columns.T).T.ravel()).sum(1)
+    direction = matmul(whitened, root).reshape(len(columns), -1).T
+    change, decrement = matmul(direction, columns), (whitened**2).sum()
+    # A user's linear predictor may be in any units.
+    natural = likelihood.has_known_link(loss.family) or loss.family.couples_rows or len(eta) > 1
+    size = jnp.abs(eta) + (1 if natural else jnp.abs(eta).mean() + jnp.abs(change).mean() + 1e-30)
+    move = jnp.where(loss.weights > 0, jnp.abs(change) / size, 0).max()
+
+    stuck = (move > now.move / 2) & (now.move > 0)
+    settled = (move < (2e-8 if double else 5e-5)) | (decrement < eps(eta) ** 2 * mass)
+    settled |= stuck & (move < (1e-6 if double else 1e-3))
+    broken = ~jnp.isfinite(decrement + inflation.max())
+    renew = (inflation.max() > (1e5 if double else 1e2)) & (len(eta) == 1)
+    endings = [
+        (unbounded | (broken & now.drifting), Status.SEPARATED),
+        (broken | (now.steps >= _MOST_STEPS), Status.NOT_CONVERGED),
+        (renew, _NEEDS_NEW_BASIS),
+        (settled, Status.OK),
+    ]
+    status = jnp.int32(_RUNNING)
+    for reached, code in reversed(endings):
+        status = jnp.where(reached, jnp.int32(code), status)
+    drifting = stuck & (move > 0.005) & (decrement < eps(eta) ** 0.8 * mass)
+    return _Iterate(
+        eta, position, direction, change, decrement, move, drifting, root, now.steps + 1, status
+    )
+
+
+def minimise(
+    loss: Loss, X: Array, basis: Basis, effects: Array, offset: Array, mass: Array
+) -> Optimum:
+    """Start from (outputs, q) `effects` in a `basis` made with weights that sum to `mass`."""
+    k, q = effects.shape
+    aliased, zero = jnp.repeat(basis.aliased, k), jnp.zeros((), X.dtype)
+
+    def in_basis(state: tuple[Optimum, Array]) -> tuple[Optimum, Array]:
+        """Iterate until done, or until the weights have changed too much for this basis."""
+        before, position = state
+        whitener = before.root if k == 1 else basis.root
+        columns = dataclasses.replace(basis, root=whitener).whiten_rows(X)
+        now = _Iterate(
+            eta=before.eta + matmul(position, columns),
+            position=position,
+            direction=jnp.zeros_like(position),
+            change=jnp.zeros_like(before.eta),
+            decrement=zero,
+            move=zero,
+            drifting=jnp.bool_(False),
+            root=before.root,
+            steps=before.steps,
+            status=jnp.int32(_RUNNING),
+        )
+        now = lax.while_loop(
+            lambda now: now.status == _RUNNING,
+            lambda now: _step(loss, columns, aliased, mass, now),
+            now,
+        )
+        done = now.status == Status.OK
+        eta = now.eta + jnp.where(done, now.change, 0)
+        theta = before.theta + matmul(now.position + jnp.where(done, now.direction, 0), whitener)
+        root = now.root
+        if not likelihood.observed_is_expected(loss.family):
+            expected = likelihood.information(loss.family, eta[0], loss.y, loss.weights)
+            final = inverse_root(weighted_gram(columns, expected) + jnp.diag(aliased))[0]
+            root = jnp.where(now.status == _NEEDS_NEW_BASIS, root, final)
+        root = matmul(root, whitener if k == 1 else jnp.kron(whitener, jnp.eye(k, dtype=X.dtype)))
+        return Optimum(theta, eta, root, now.steps, now.status), jnp.zeros_like(position)
+
+    start = Optimum(
+        theta=jnp.zeros_like(effects),
+        eta=jnp.broadcast_to(offset, (k, len(X))),
+        root=basis.root if k == 1 else jnp.zeros((q * k, q * k), X.dtype),
+        steps=jnp.int32(0),
+        status=jnp.int32(_NEEDS_NEW_BASIS),
+    )
+    optimum, _ = lax.while_loop(
+        lambda state: state[0].status == _NEEDS_NEW_BASIS, in_basis, (start, effects)
+    )
+    if loss.family.couples_rows:
+        # Where a column orders the event times, the risks underflow before the loss is flat.
+        spread = jnp.ptp(jnp.where(loss.weights > 0, optimum.eta - offset, 0))
+        ran_off = (optimum.status != Status.OK) & (spread > jnp.log(jnp.finfo(X.dtype).max) / 2)
+        return optimum._replace(status=jnp.where(ran_off, Status.SEPARATED, optimum.status))
+    return optimum

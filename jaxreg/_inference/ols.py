@@ -1,0 +1,76 @@
+"""`ols`."""
+
+import jax.numpy as jnp
+
+from jaxreg._base import inputs
+from jaxreg._base.inputs import ArrayLike
+from jaxreg._base.program import Program
+from jaxreg._base.rules import first_broken
+from jaxreg._inference import least_squares
+from jaxreg._inference.design import norm
+from jaxreg._inference.linear_fit import LinearFit
+from jaxreg._inference.sample import RULES, Sample, blank_if_bad, raise_if_bad, responses
+
+
+def _fit(sample: Sample) -> LinearFit:
+    X, Y = sample.X, sample.y.reshape(len(sample.y), -1)
+    weights = jnp.ones(len(X), X.dtype) if sample.weights is None else sample.weights
+    projection, params, residuals, residual_norm = least_squares.solve(
+        X, Y, weights, sample.intercept
+    )
+    # The means stand in for X, which spares a pass over it.
+    status = first_broken(RULES, vars(sample) | {"X": projection.x_mean})
+
+    basis = projection.basis
+    rank, n_obs = (~basis.aliased).sum(dtype=jnp.int32), (weights > 0).sum(dtype=jnp.int32)
+    df = (n_obs - rank).astype(X.dtype)
+    sigma = jnp.where(df > 0, residual_norm / jnp.sqrt(df), jnp.nan)
+    blank = jnp.where(basis.aliased, jnp.nan, 1).astype(X.dtype)[:, None]
+    by_response = {
+        "params": blank * params,
+        "se": blank * norm(basis.params_root, axis=0)[:, None] * sigma,
+        "sigma": sigma,
+        "residuals": residuals,
+        "residual_norm": residual_norm,
+        "explained_norm": norm(projection.effects[int(sample.intercept) :], axis=0),
+        "response_norm": norm(Y, axis=0),
+    }
+    fit = LinearFit(
+        **{name: x if sample.y.ndim == 2 else x[..., 0] for name, x in by_response.items()},
+        rank=rank,
+        n_obs=n_obs,
+        df_resid=n_obs - rank,
+        df_test=df,
+        status=status,
+        weights=weights,
+        basis=basis,
+        meat=None,
+        estimates_dispersion=True,
+    )
+    return blank_if_bad(status, fit)
+
+
+_PROGRAM = Program(_fit)
+
+
+def ols(
+    X: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None, intercept: bool = True
+) -> LinearFit:
+    """Minimise sum_i weights_i (y_i - intercept - x_i coef)^2, as R's `lm` does.
+
+    Args:
+        X: (n, p) predictors, without an intercept column. A column that earlier ones span is
+            aliased: its estimate is NaN, and it takes no degree of freedom.
+        y: (n,) response, or (n, m) for several that share one factorisation.
+        weights: (n,) inverse variances, up to a factor. A row of weight 0 counts as absent.
+        intercept: Whether to fit one.
+
+    Returns:
+        A `LinearFit`. A bad value sets `status` and makes every number NaN; in a plain call it
+        raises.
+    """
+    design = inputs.matrix("X", X)
+    sample = Sample.of(design, responses(y, len(design)), weights, None, intercept)
+    fit = _PROGRAM(sample)
+    raise_if_bad(fit.status, RULES, vars(sample))
+    return fit

@@ -1,0 +1,66 @@
+"""Iterative refinement of least squares, with products in more than the working precision.
+
+Each factor is split into leading bits on a common grid, whose products add up exactly, and a small
+rest. The estimates then come close to the exact solution for the data as stored.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._base.numeric import matmul, once, power_of_two
+from jaxreg._inference.design import Basis, model_matrix
+
+_STEPS = 2
+
+
+def _subtraction_error(a: Array, b: Array) -> Array:
+    """What rounding takes from a - b, by Knuth's two-sum."""
+    difference = a - b
+    kept = difference - a
+    return (a - (difference - kept)) - (b + kept)
+
+
+def _unit(x: Array) -> Array:
+    return power_of_two(lax.stop_gradient(jnp.abs(x).max(0)))
+
+
+def _leading(x: Array, bits: int) -> Array:
+    """x, which is below 2 in size, to this many binary places."""
+    return jnp.round(x * 2.0**bits) / 2.0**bits
+
+
+def refine(
+    X: Array, Y: Array, level: Array, weights: Array, basis: Basis, theta: Array
+) -> tuple[Array, Array]:
+    """Better (q, m) coefficients of `model_matrix` for Y - level, and their (n, m) residuals."""
+    model = model_matrix(X, basis.centre)
+    bits = max((jnp.finfo(X.dtype).nmant - max(model.shape).bit_length()) // 2 - 1, 0)
+    unit = _unit(model)
+    high = once(_leading(model / unit, bits))
+    low = model / unit - high
+    if basis.centre is not None:
+        low += jnp.pad(_subtraction_error(X, basis.centre), [(0, 0), (1, 0)]) / unit
+    root = basis.root * unit
+
+    def product(factor: Array, axis: int) -> tuple[Array, Array]:
+        """`factor` contracted with this axis of the model: the exact part, and the rest."""
+        size = _unit(factor)
+        head = _leading(factor / size, bits) * size
+
+        def times(a: Array, b: Array) -> Array:
+            return matmul(a, b) if axis else matmul(b.T, a).T
+
+        return times(high, head), times(high, factor - head) + times(low, factor)
+
+    def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        # The first turn has no residuals yet, and only makes them.
+        theta, residuals = state
+        scores = jnp.add(*product(residuals * weights[:, None], 0))
+        change = matmul(root.T, matmul(root, scores))
+        theta += jnp.where(jnp.isfinite(change).all(0), change, 0)
+        exact, rest = product(theta, 1)
+        return theta, ((Y - level) - exact) + (_subtraction_error(Y, level) - rest)
+
+    start = (theta * unit[:, None], jnp.zeros_like(Y))
+    theta, residuals = lax.fori_loop(0, _STEPS + 1, step, start)
+    return theta / unit[:, None], residuals

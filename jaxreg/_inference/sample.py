@@ -1,0 +1,84 @@
+"""The arguments of an unpenalised fit, and what becomes of bad values among them."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxreg._base import inputs
+from jaxreg._base.inputs import ArrayLike
+from jaxreg._base.pytree import pytree, static
+from jaxreg._base.rules import Rule, raise_if_broken
+from jaxreg._base.status import Status
+from jaxreg._path.request import DATA_RULES, OPTION_RULES
+
+T = TypeVar("T")
+
+RULES = OPTION_RULES + DATA_RULES
+
+
+@pytree
+class Sample:
+    X: Array
+    y: Array
+    weights: Array | None
+    offset: Array | None
+    intercept: bool = static()
+
+    @staticmethod
+    def of(
+        X: Any, y: Any, weights: ArrayLike | None, offset: ArrayLike | None, intercept: bool
+    ) -> "Sample":
+        """From an X and a y whose shapes have been checked."""
+        dtype = inputs.float_dtype(X, y)
+
+        def per_row(name: str, value: ArrayLike | None, **options: bool) -> Any:
+            if value is None:
+                return None
+            return inputs.as_dtype(inputs.vector(name, value, len(X), "row", **options), dtype)
+
+        return Sample(
+            y=inputs.as_dtype(y, dtype),
+            weights=per_row("weights", weights),
+            offset=per_row("offset", offset, or_scalar=True),
+            intercept=inputs.flag("intercept", intercept),
+            X=inputs.as_dtype(X, dtype),
+        )
+
+
+def responses(y: ArrayLike, n: int) -> Any:
+    """(n,) for one response, or (n, m) for several."""
+    array = inputs.numbers("y", y)
+    if array.ndim == 2 and len(array) == n and array.shape[1] > 1:
+        return array
+    return inputs.vector("y", array, n, "row")
+
+
+def blank_if_bad(status: Array, result: T) -> T:
+    """`result` with NaN for every float, if `status` tells of bad input."""
+
+    def blank(leaf: Array) -> Array:
+        is_float = jnp.issubdtype(leaf.dtype, jnp.floating)
+        return jnp.where(status < Status.BAD_X, leaf, jnp.nan) if is_float else leaf
+
+    return jax.tree.map(blank, result)
+
+
+def raise_if_bad(
+    status: Array, rules: tuple[Rule, ...], arguments: Mapping[str, Any], cause: str | None = None
+) -> None:
+    """In a plain call, turn the status of bad input into an error: a broken rule, or else `cause`."""
+    if not inputs.is_traced(status) and np.asarray(status).max() >= Status.BAD_X:
+        raise_if_broken(rules, arguments)
+        raise ValueError(cause or "The data overflow this precision. Rescale them, or use float64.")
+
+
+def checked(rule: Rule, value: Any) -> Any:
+    """`value`, which raises if it breaks `rule`; or if traced, is NaN where it does."""
+    if inputs.is_traced(value):
+        return jnp.where(rule.holds(value), value, jnp.nan)
+    raise_if_broken([rule], {rule.argument: value})
+    return value
