@@ -7,19 +7,19 @@ import pytest
 from inference_cases import data
 
 import jaxreg
-from jaxreg._families import Cox, NegativeBinomial, Tweedie
+from jaxreg import Cox, NegativeBinomial, Tweedie
 
 D = data()
 STORED = np.load(Path(__file__).parent / "reference" / "inference.npz")
 INFLUENCE = ("leverage", "standardized", "studentized", "cooks_distance", "press")
 
 
-def assert_matches(case, fit, special, rtol, X=None, skip=()):
+def assert_matches(case, fit, special, rtol, X=None):
     """Compare every stored field: by `special` if it is there, else with the fit's own."""
     fields = [name.split("/")[1] for name in STORED if name.startswith(f"{case}/")]
     assert fields
     kept = None if fit is None else ~np.isnan(fit.params)
-    for field in set(fields) - set(skip):
+    for field in fields:
         if field in special:
             ours = special[field]()
         elif field in INFLUENCE:
@@ -54,8 +54,7 @@ def test_lm(case):
         "confidence": lambda: limits(fit.interval(new)),
         "prediction": lambda: limits(fit.interval(new, kind="prediction", weights=np.arange(1, 8))),
     }
-    sandwiches = ("HC0", "HC1", "HC2", "clustered") if case == "origin" else ()
-    assert_matches(case, fit, special, 1e-8, X, skip=sandwiches)
+    assert_matches(case, fit, special, 1e-8, X)
 
 
 def test_hypotheses_and_diagnostics():
@@ -115,7 +114,7 @@ def test_glm(case):
         "mean": lambda: fit.predict(D["X_new"], offset=D["offset"][:7], scale="response"),
         "mean_se": lambda: interval().se,
     }
-    assert_matches(case, fit, special, 1e-6, X, skip=())
+    assert_matches(case, fit, special, 1e-6, X)
 
 
 @pytest.mark.parametrize("ties", ["efron", "breslow"])

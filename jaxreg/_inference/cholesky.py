@@ -16,7 +16,7 @@ def inverse_root(matrix: Array) -> tuple[Array, Array]:
     """
     scale = once(lax.rsqrt(diagonal(matrix)))
     unit = matrix * scale[:, None] * scale
-    if control.lockstep() or len(matrix) > _MOST_BY_ELIMINATION:
+    if not control.on_cpu() or len(matrix) > _MOST_BY_ELIMINATION:
         factor = lax.linalg.cholesky(unit, symmetrize_input=False)
         identity = jnp.eye(len(matrix), dtype=matrix.dtype)
         root = lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)

@@ -28,7 +28,7 @@ def model_matrix(X: Array, centre: Array | None, *more: Array) -> Array:
 def fold_rows(update: Callable[..., T], initial: T, weights: Array, X: Array, *more: Array) -> T:
     """Call `update(result, weights, X, *more)` on blocks of rows that stay in cache."""
     n, p = X.shape
-    most = max(2**26 // p if control.lockstep() else 1024, 2 * p)
+    most = max(1024 if control.on_cpu() else 2**26 // p, 2 * p)
     n_blocks = -(-n // most)
     size = -(-n // n_blocks)
     if n_blocks == 1:

@@ -9,7 +9,13 @@ from jaxreg._base.rules import first_broken
 from jaxreg._inference import least_squares
 from jaxreg._inference.design import norm
 from jaxreg._inference.linear_fit import LinearFit
-from jaxreg._inference.sample import RULES, Sample, blank_if_bad, raise_if_bad, responses
+from jaxreg._inference.sample import (
+    LEAST_SQUARES_RULES,
+    Sample,
+    blank_if_bad,
+    raise_if_bad,
+    responses,
+)
 
 
 def _fit(sample: Sample) -> LinearFit:
@@ -19,7 +25,7 @@ def _fit(sample: Sample) -> LinearFit:
         X, Y, weights, sample.intercept
     )
     # The means stand in for X, which spares a pass over it.
-    status = first_broken(RULES, vars(sample) | {"X": projection.x_mean})
+    status = first_broken(LEAST_SQUARES_RULES, vars(sample) | {"X": projection.x_mean})
 
     basis = projection.basis
     rank, n_obs = (~basis.aliased).sum(dtype=jnp.int32), (weights > 0).sum(dtype=jnp.int32)
@@ -72,5 +78,5 @@ def ols(
     design = inputs.matrix("X", X)
     sample = Sample.of(design, responses(y, len(design)), weights, None, intercept)
     fit = _PROGRAM(sample)
-    raise_if_bad(fit.status, RULES, vars(sample))
+    raise_if_bad(fit.status, LEAST_SQUARES_RULES, vars(sample))
     return fit

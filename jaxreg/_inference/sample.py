@@ -13,11 +13,12 @@ from jaxreg._base.inputs import ArrayLike
 from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import Rule, raise_if_broken
 from jaxreg._base.status import Status
-from jaxreg._path.request import DATA_RULES, OPTION_RULES
+from jaxreg._families import Gaussian
+from jaxreg._path.request import _RULES as RULES
 
 T = TypeVar("T")
 
-RULES = OPTION_RULES + DATA_RULES
+LEAST_SQUARES_RULES = Gaussian().rules() + RULES
 
 
 @pytree

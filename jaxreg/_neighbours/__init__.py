@@ -1,3 +1,6 @@
 """Nearest-neighbour regression."""
 
-__all__: list[str] = []
+from jaxreg._neighbours.regression import Neighbours, knn
+from jaxreg._neighbours.validation import NeighboursCV, knn_cv
+
+__all__ = ["Neighbours", "NeighboursCV", "knn", "knn_cv"]
