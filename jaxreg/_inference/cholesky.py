@@ -5,6 +5,7 @@ from jax import Array, lax
 
 from jaxreg._base import control
 from jaxreg._base.numeric import diagonal, entry, once
+from jaxreg._inference.sums import summed
 
 _MOST_BY_ELIMINATION = 64  # columns; beyond that LAPACK is quicker
 
@@ -22,7 +23,7 @@ def inverse_root(matrix: Array) -> tuple[Array, Array]:
         root = lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
     else:
         root = _by_elimination(unit)
-    return root * scale, (root**2).sum(0)
+    return root * scale, summed(root**2, 0)
 
 
 def _by_elimination(matrix: Array) -> Array:

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxreg._inference.design import norm
 from jaxreg._inference.reports import Inflation
+from jaxreg._inference.sums import norm
 
 if TYPE_CHECKING:
     from jaxreg._inference.fit import Fit

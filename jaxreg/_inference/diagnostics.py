@@ -7,8 +7,8 @@ from jax import Array
 
 from jaxreg._base.numeric import eps, ratio
 from jaxreg._inference import least_squares
-from jaxreg._inference.design import norm
 from jaxreg._inference.reports import HypothesisTest, Influence
+from jaxreg._inference.sums import norm
 
 if TYPE_CHECKING:
     from jaxreg._inference.fit import Fit

@@ -191,9 +191,11 @@ class Fit(abc.ABC):
 
     def _require_one_output(self, what: str) -> None:
         """Raise if the model has several linear predictors."""
+        return
 
     def _require_plain_rows(self, what: str) -> None:
         """Raise unless each row has one linear predictor and a loss of its own."""
+        return
 
     def _bic_size(self) -> Array:
         return self.n_obs

@@ -16,10 +16,10 @@ from jaxreg._base.status import Status, warn
 from jaxreg._families import Family, MultiGaussian, Multinomial, as_family
 from jaxreg._inference import likelihood, wald
 from jaxreg._inference.curvature import Loss
-from jaxreg._inference.design import norm
 from jaxreg._inference.glm_fit import GLMFit, pearson_residuals
 from jaxreg._inference.maximum_likelihood import estimate
 from jaxreg._inference.sample import RULES, Sample, blank_if_bad, raise_if_bad
+from jaxreg._inference.sums import norm
 
 _DISPERSION = Rule(
     "dispersion", Status.BAD_FAMILY, "be positive and finite", lambda d: finite(d) & (d > 0)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -9,10 +10,12 @@ from jaxreg._base import control
 from jaxreg._base.numeric import cross, diagonal, entry, eps, matmul, once, power_of_two
 from jaxreg._base.pytree import select
 from jaxreg._inference.cholesky import inverse_root
-from jaxreg._inference.design import Basis, fold_rows, model_matrix, norm
+from jaxreg._inference.design import Basis, model_matrix
 from jaxreg._inference.orthogonal import orthogonalise
 from jaxreg._inference.refinement import refine
+from jaxreg._inference.sums import fold_rows, norm, times, weighted_sum
 
+_MOST_IN_ONE_PRODUCT = 96  # columns
 _MOST_CANCELLATION = 1e3  # of a fitted value's terms against its residual, without refinement
 
 
@@ -26,7 +29,7 @@ class Projection(NamedTuple):
     @property
     def theta(self) -> Array:
         """(q, m) the coefficients of `model_matrix` for the responses less `level`."""
-        return matmul(self.effects.T, self.basis.root).T
+        return times(self.basis.root.T, self.effects)
 
 
 def project(X: Array, Y: Array, weights: Array, intercept: bool) -> Projection:
@@ -35,9 +38,7 @@ def project(X: Array, Y: Array, weights: Array, intercept: bool) -> Projection:
     top = power_of_two(entry(weights, heaviest))
     weights = weights / top
     total = weights.sum()
-    x_mean = fold_rows(
-        lambda mean, w, x: mean + matmul(w, x), jnp.zeros_like(X[0]), weights / total, X
-    )
+    x_mean = weighted_sum(weights / total, X)
     # The column of ones makes up for any error in the centres, so they need not be exact.
     centre, level = (x_mean if intercept else None), jnp.zeros_like(Y[0])
     if intercept:
@@ -57,19 +58,46 @@ def project(X: Array, Y: Array, weights: Array, intercept: bool) -> Projection:
     return Projection(basis, level, effects * jnp.sqrt(top), x_mean, ~reliable)
 
 
+def _cross_products(X: Array, Y: Array, root_weights: Array, centre: Array | None) -> Array:
+    """(q, q + m) the weighted products of `model_matrix` with itself and with Y."""
+    p, m = X.shape[1], Y.shape[1]
+
+    def in_one(w: Array, x: Array, y: Array) -> list[Array]:
+        block = once(model_matrix(x, centre, y) * w[:, None])
+        return [cross(block, block)]
+
+    def in_halves(w: Array, x: Array, y: Array) -> list[Array]:
+        # This skips the lower left quarter, and the products among the responses.
+        def columns(start: int, stop: int) -> Array:
+            part = x[:, start:stop] if centre is None else x[:, start:stop] - centre[start:stop]
+            return once(part * w[:, None]).T
+
+        ones = [] if centre is None else [w[None]]
+        first = once(jnp.concatenate([*ones, columns(0, p // 2)]))
+        second = once(jnp.concatenate([columns(p // 2, p), y.T * w]))
+        below = second if m == 1 else second[:-m]
+        return [matmul(first, first.T), matmul(first, second.T), matmul(below, second.T)]
+
+    products = in_halves if p + m > _MOST_IN_ONE_PRODUCT else in_one
+    shapes = jax.eval_shape(products, root_weights, X, Y)
+    sums = fold_rows(
+        lambda sofar, *block: [a + b for a, b in zip(sofar, products(*block), strict=True)],
+        [jnp.zeros_like(shape) for shape in shapes],
+        *(root_weights, X, Y),
+    )
+    if len(sums) == 1:
+        return sums[0][:-m]
+    corner, beside, below = sums
+    return jnp.block([[corner, beside], [beside.T[:-m], below[: p - p // 2]]])
+
+
 def _by_cholesky(
     X: Array, Y: Array, root_weights: Array, centre: Array | None, removed: Array
 ) -> tuple[tuple[Array, Array, Array], Array]:
-    q, m = len(removed), Y.shape[1]
-
-    def add(products: Array, w: Array, x: Array, y: Array) -> Array:
-        block = once(model_matrix(x, centre, y) * w[:, None])
-        # Products among the responses are of no use, and there may be thousands.
-        return products + (cross(block, block)[:q] if m < q else cross(block[:, :q], block))
-
-    products = fold_rows(add, jnp.zeros((q, q + m), X.dtype), root_weights, X, Y)
+    q = len(removed)
+    products = _cross_products(X, Y, root_weights, centre)
     root, inflation = inverse_root(products[:, :q])
-    effects, squares = (root[:, :, None] * products[:, q:]).sum(1), diagonal(products[:, :q])
+    effects, squares = times(root, products[:, q:]), diagonal(products[:, :q])
 
     info = jnp.finfo(X.dtype)
     accurate = inflation < (1e3 if X.dtype == jnp.float64 else 1e2)
@@ -109,7 +137,7 @@ def solve(X: Array, Y: Array, weights: Array, intercept: bool) -> Solution:
     root_weights = jnp.sqrt(weights)[:, None]
 
     slopes = theta[int(intercept) :]
-    residuals = rest - matmul(X, slopes) - (basis.uncentre(theta)[0] if intercept else 0)
+    residuals = rest - times(X, slopes) - (basis.uncentre(theta)[0] if intercept else 0)
     residual_norm = norm(residuals * root_weights, axis=0)
     terms = jnp.abs(slopes * projection.x_mean[:, None]).sum(0) * jnp.sqrt(weights.sum())
     terms += jnp.abs(projection.effects).sum(0)

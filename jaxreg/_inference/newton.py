@@ -10,12 +10,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._base.numeric import eps, matmul
+from jaxreg._base.numeric import eps, matmul, once
 from jaxreg._base.status import Status
 from jaxreg._inference import likelihood
 from jaxreg._inference.cholesky import inverse_root
 from jaxreg._inference.curvature import Loss, weighted_gram
 from jaxreg._inference.design import Basis
+from jaxreg._inference.sums import largest, summed, times
 
 _MOST_STEPS = 200
 _FAR = 32.0  # steps; a loss that is flat and has not risen this far ahead has no minimum
@@ -43,13 +44,19 @@ class _Iterate(NamedTuple):
     status: Array
 
 
+def _combine(coefficients: Array, columns: Array) -> Array:
+    if len(coefficients) > 1:
+        return matmul(coefficients, columns)
+    return matmul(coefficients[0], columns)[None]
+
+
 def _search(loss: Loss, now: _Iterate) -> tuple[Array, Array]:
     """A step length at which the loss has hardly begun to rise again, and the score there."""
 
     def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         length = jnp.minimum(state[0] / 2, jnp.where(state[0] > _FAR, _FAR, 1))
         score = loss.score(now.eta + length * now.change)
-        slope = -(score * now.change).sum()
+        slope = -summed((score * now.change).ravel(), 0)
         allowed = jnp.where(length * now.move < 0.1, 0.5, 0.01) * now.decrement
         return length, score, (slope <= allowed) | ~(length * now.move > eps(slope))
 
@@ -66,19 +73,20 @@ def _step(loss: Loss, columns: Array, aliased: Array, mass: Array, now: _Iterate
     eta, position = now.eta + length * now.change, now.position + length * now.direction
 
     root, inflation = inverse_root(loss.hessian(eta, columns) + jnp.diag(aliased))
-    whitened = (root * matmul(score, columns.T).T.ravel()).sum(1)
-    direction = matmul(whitened, root).reshape(len(columns), -1).T
-    change, decrement = matmul(direction, columns), (whitened**2).sum()
+    whitened = summed(root * once(times(columns, score.T)).ravel(), 1)
+    direction = once(summed(root * once(whitened)[:, None], 0)).reshape(len(columns), -1).T
+    change, decrement = _combine(direction, columns), summed(whitened**2, 0)
     # A user's linear predictor may be in any units.
     natural = likelihood.has_known_link(loss.family) or loss.family.couples_rows or len(eta) > 1
     size = jnp.abs(eta) + (1 if natural else jnp.abs(eta).mean() + jnp.abs(change).mean() + 1e-30)
-    move = jnp.where(loss.weights > 0, jnp.abs(change) / size, 0).max()
+    move = largest(jnp.where(loss.weights > 0, change / size, 0).ravel())
 
     stuck = (move > now.move / 2) & (now.move > 0)
     settled = (move < (2e-8 if double else 5e-5)) | (decrement < eps(eta) ** 2 * mass)
     settled |= stuck & (move < (1e-6 if double else 1e-3))
-    broken = ~jnp.isfinite(decrement + inflation.max())
-    renew = (inflation.max() > (1e5 if double else 1e2)) & (len(eta) == 1)
+    worst = largest(inflation)
+    broken = ~jnp.isfinite(decrement + worst)
+    renew = (worst > (1e5 if double else 1e2)) & (len(eta) == 1)
     endings = [
         (unbounded | (broken & now.drifting), Status.SEPARATED),
         (broken | (now.steps >= _MOST_STEPS), Status.NOT_CONVERGED),
@@ -107,7 +115,7 @@ def minimise(
         whitener = before.root if k == 1 else basis.root
         columns = dataclasses.replace(basis, root=whitener).whiten_rows(X)
         now = _Iterate(
-            eta=before.eta + matmul(position, columns),
+            eta=before.eta + _combine(position, columns),
             position=position,
             direction=jnp.zeros_like(position),
             change=jnp.zeros_like(before.eta),

@@ -7,7 +7,6 @@ from jaxreg._base.inputs import ArrayLike
 from jaxreg._base.program import Program
 from jaxreg._base.rules import first_broken
 from jaxreg._inference import least_squares
-from jaxreg._inference.design import norm
 from jaxreg._inference.linear_fit import LinearFit
 from jaxreg._inference.sample import (
     LEAST_SQUARES_RULES,
@@ -16,6 +15,7 @@ from jaxreg._inference.sample import (
     raise_if_bad,
     responses,
 )
+from jaxreg._inference.sums import norm
 
 
 def _fit(sample: Sample) -> LinearFit:

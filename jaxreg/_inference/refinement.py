@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxreg._base.numeric import matmul, once, power_of_two
 from jaxreg._inference.design import Basis, model_matrix
+from jaxreg._inference.sums import largest, weighted_sum
 
 _STEPS = 2
 
@@ -21,7 +22,7 @@ def _subtraction_error(a: Array, b: Array) -> Array:
 
 
 def _unit(x: Array) -> Array:
-    return power_of_two(lax.stop_gradient(jnp.abs(x).max(0)))
+    return power_of_two(largest(x, 0))
 
 
 def _leading(x: Array, bits: int) -> Array:
@@ -48,7 +49,9 @@ def refine(
         head = _leading(factor / size, bits) * size
 
         def times(a: Array, b: Array) -> Array:
-            return matmul(a, b) if axis else matmul(b.T, a).T
+            if axis == 0 and b.shape[1] == 1:
+                return weighted_sum(b[:, 0], a)[:, None]
+            return matmul(a if axis else a.T, b)
 
         return times(high, head), times(high, factor - head) + times(low, factor)
 

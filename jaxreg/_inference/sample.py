@@ -59,9 +59,11 @@ def responses(y: ArrayLike, n: int) -> Any:
 
 
 def blank_if_bad(status: Array, result: T) -> T:
-    """`result` with NaN for every float, if `status` tells of bad input."""
+    """`result` with NaN for every float and no flag set, if `status` tells of bad input."""
 
     def blank(leaf: Array) -> Array:
+        if leaf.dtype == bool:
+            return leaf & (status < Status.BAD_X)
         is_float = jnp.issubdtype(leaf.dtype, jnp.floating)
         return jnp.where(status < Status.BAD_X, leaf, jnp.nan) if is_float else leaf
 
@@ -71,7 +73,7 @@ def blank_if_bad(status: Array, result: T) -> T:
 def raise_if_bad(
     status: Array, rules: tuple[Rule, ...], arguments: Mapping[str, Any], cause: str | None = None
 ) -> None:
-    """In a plain call, turn the status of bad input into an error: a broken rule, or else `cause`."""
+    """In a plain call, raise on a status of bad input: for a broken rule, or else `cause`."""
     if not inputs.is_traced(status) and np.asarray(status).max() >= Status.BAD_X:
         raise_if_broken(rules, arguments)
         raise ValueError(cause or "The data overflow this precision. Rescale them, or use float64.")

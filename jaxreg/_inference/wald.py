@@ -7,10 +7,10 @@ from jax import Array
 
 from jaxreg._base.numeric import eps, matmul, ratio
 from jaxreg._inference.cholesky import inverse_root
-from jaxreg._inference.design import norm
 from jaxreg._inference.distributions import StudentT
 from jaxreg._inference.orthogonal import orthogonalise
 from jaxreg._inference.reports import HypothesisTest
+from jaxreg._inference.sums import norm
 
 if TYPE_CHECKING:
     from jaxreg._inference.fit import Fit

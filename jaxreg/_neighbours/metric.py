@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._base.numeric import entry, ratio
-from jaxreg._inference.design import norm
+from jaxreg._inference.sums import norm
 from jaxreg._neighbours.search import Candidates, padded_length
 
 

@@ -73,7 +73,7 @@ def knn(X: ArrayLike, y: ArrayLike, k: int = 5, *, standardize: bool = True) -> 
         standardize: Whether to measure each column in its standard deviations.
 
     Returns:
-        `Neighbours`. A bad value sets `status` and makes predictions NaN; in a plain call it raises.
+        `Neighbours`. A bad value sets `status` and makes predictions NaN; a plain call raises.
     """
     design, response = checked_rows(X, y)
     if (k := inputs.count("k", k)) > len(design):

@@ -1,0 +1,70 @@
+"""Sums that are quick when short, accurate when long, and differentiable."""
+
+import functools
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._base import control
+from jaxreg._base.numeric import matmul, once, power_of_two
+from jaxreg._base.reductions import max_abs, total
+
+T = TypeVar("T")
+
+_LONGEST_RUN = 1024  # a running sum of more terms loses digits in float32
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def summed(x: Array, axis: int) -> Array:
+    return total(x, axis) if x.shape[axis] <= _LONGEST_RUN else x.sum(axis)
+
+
+@summed.defjvp
+def _(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return summed(*primals, axis), tangents[0].sum(axis)
+
+
+def largest(x: Array, axis: int = -1) -> Array:
+    """The largest absolute value, as a constant."""
+    return max_abs(lax.stop_gradient(x), axis)
+
+
+def norm(x: Array, axis: int = -1) -> Array:
+    """The Euclidean norm, which overflows or underflows only if the result does."""
+    unit = once(power_of_two(largest(x, axis)))
+    return jnp.sqrt(summed((x * jnp.expand_dims(once(1 / unit), axis)) ** 2, axis)) * unit
+
+
+def times(matrix: Array, columns: Array) -> Array:
+    """`matrix @ columns`. For one column, a reduction spares a call to the library."""
+    if columns.shape[1] > 1:
+        return matmul(matrix, columns)
+    return summed(matrix * columns[:, 0], 1)[:, None]
+
+
+def weighted_sum(weights: Array, rows: Array) -> Array:
+    """`weights @ rows`, which a CPU would form as one running sum however many rows there are."""
+    if rows.dtype == jnp.float64 or len(rows) <= _LONGEST_RUN:
+        return matmul(weights, rows)
+    return (weights[:, None] * rows).sum(0)
+
+
+def fold_rows(update: Callable[..., T], initial: T, weights: Array, X: Array, *more: Array) -> T:
+    """Call `update(result, weights, X, *more)` on blocks of rows that stay in cache."""
+    n, p = X.shape
+    most = max(1024 if control.on_cpu() else 2**26 // p, 2 * p)
+    n_blocks = -(-n // most)
+    size = -(-n // n_blocks)
+    if n_blocks == 1:
+        return update(initial, weights, X, *more)
+
+    def step(k: Array, result: T) -> T:
+        # The last block overlaps the one before, whose rows it gives no weight.
+        start = jnp.minimum(k * size, n - size)
+        own, *blocks = (lax.dynamic_slice_in_dim(x, start, size) for x in (weights, X, *more))
+        return update(result, jnp.where(start + jnp.arange(size) >= k * size, own, 0), *blocks)
+
+    return lax.fori_loop(0, n_blocks, step, initial)
