@@ -62,6 +62,7 @@ def test_separation_is_reported_in_every_family():
         (X, np.zeros(N), "poisson"),
         (X, np.column_stack([time, event * outside]), "cox"),
         (np.column_stack([distinct[:, 0], X[:, 1:]]), distinct, "cox"),
+        (np.column_stack([distinct[:, 0] == 0, X[:, 1:]]), distinct, "cox"),
     ]:
         assert quietly(design, y, family).status == Status.SEPARATED
     with pytest.warns(ConvergenceWarning, match="separated"):
@@ -130,6 +131,12 @@ def test_cox_aliases_a_column_that_the_strata_absorb():
     np.testing.assert_allclose([absorbed.params, absorbed.se], [without.params, without.se])
     with pytest.raises(ValueError, match="not available for a Cox model"):
         absorbed.influence(X)
+
+
+def test_cox_aliases_a_column_that_varies_only_before_the_first_event():
+    time = np.arange(N)
+    found = fit(np.column_stack([time < 2, X[:, 1:]]), np.column_stack([time, time > 4]), "cox")
+    assert np.isnan(found.se).tolist() == [1, 0, 0, 0, 0]
 
 
 @pytest.mark.parametrize(

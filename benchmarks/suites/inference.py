@@ -48,7 +48,7 @@ def error(data: Arrays, fitted: Arrays) -> float:
     return max(np.max(abs(x[:rank] - exact[name]) / exact["se"]) for name, x in fitted.items())
 
 
-def ours(data: Arrays, *, jit=False) -> Call:
+def ours(data: Arrays, *, jit=False, jax_arrays=False) -> Call:
     batched = data["X"].ndim == 3
 
     def make(jax, jaxreg):
@@ -57,7 +57,11 @@ def ours(data: Arrays, *, jit=False) -> Call:
             return {"params": fit.params, "se": fit.se}
 
         function = jax.vmap(function) if batched else function
-        return jax.jit(function) if jit else function
+        function = jax.jit(function) if jit else function
+        if not jax_arrays:
+            return function
+        arrays = jax.block_until_ready(jax.device_put([data["X"], data["y"]]))
+        return lambda *_: function(*arrays)
 
     def fitted(result) -> Arrays:
         return {name: np.asarray(x)[0 if batched else ...] for name, x in result.items()}
@@ -95,6 +99,8 @@ def _statsmodels(*models: str) -> dict:
 
 SINGLE = {"jaxreg": ours, "jaxreg jit": functools.partial(ours, jit=True)}
 BATCH = {"jaxreg vmap": ours, "jaxreg jit(vmap)": functools.partial(ours, jit=True)}
+SINGLE["jaxreg, JAX arrays"] = functools.partial(ours, jax_arrays=True)
+BATCH["jaxreg vmap, JAX arrays"] = SINGLE["jaxreg, JAX arrays"]
 OLS, LOGISTIC = _statsmodels("OLS"), _statsmodels("GLM", "Logit")
 TALL, SMALL = {"n": 100_000, "p": 200}, {"n": 200, "p": 50}
 

@@ -29,7 +29,8 @@ _WARNINGS = {
     "minimum, or the data may need float64.",
     Status.SEPARATED: "The data are separated: the likelihood keeps rising as some estimates go to "
     "infinity, so those and their standard errors mean nothing; see .status. Drop or merge the "
-    "columns concerned, or add a penalty with ridge.",
+    "columns concerned, or add a penalty with ridge. In float32, a gross outlier in X "
+    "can look the same.",
 }
 
 

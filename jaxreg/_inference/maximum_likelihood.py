@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._base.numeric import matmul, ratio
+from jaxreg._base.numeric import eps, matmul, ratio
 from jaxreg._base.status import Status
 from jaxreg._families import Cox, Gaussian, Multinomial
 from jaxreg._inference import least_squares, likelihood, newton
@@ -48,15 +48,19 @@ def estimate(loss: Loss, X: Array, offset: Array, intercept: bool) -> Estimate:
 
 
 def _proportional_hazards(loss: Loss, X: Array, offset: Array, strata: Array | None) -> Estimate:
-    """Baseline hazards absorb what is constant within strata, so such a column is aliased."""
+    """A column is aliased if it is constant within strata, among the rows that are ever at risk."""
     n, within = len(X), X
+    observed = loss.y.to_rows(loss.y.is_event.astype(X.dtype), n) * loss.weights
+    exposure = ratio(observed - loss.score(jnp.zeros((1, n), X.dtype))[0], loss.weights)
+    weights = jnp.where(exposure > 8 * eps(X) * exposure.max(), loss.weights, 0)
+    weights = jnp.where(weights.any(), weights, loss.weights)
     if strata is not None:
         codes = jnp.unique(strata, return_inverse=True, size=n)[1]
-        present = jnp.where(loss.weights > 0, jnp.arange(n, dtype=jnp.int32), 0)
+        present = jnp.where(weights > 0, jnp.arange(n, dtype=jnp.int32), 0)
         within = X - X[jnp.zeros_like(present).at[codes].max(present)[codes]]
-    full, _, _, x_mean, _ = least_squares.project(within, 0 * X[:, :1], loss.weights, True)
+    full, _, _, x_mean, _ = least_squares.project(within, 0 * X[:, :1], weights, True)
     basis = Basis(None, full.root[1:, 1:], full.aliased[1:])
-    mass = jnp.where(loss.y.is_event, loss.y.entries(loss.weights), 0).sum()
+    mass = observed.sum()
     optimum = newton.minimise(loss, within - x_mean, basis, jnp.zeros_like(X[:1]), offset, mass)
     eta = matmul(X, optimum.theta.T).T + offset
     basis = Basis(None, optimum.root, basis.aliased)

@@ -19,6 +19,7 @@ from jaxreg._inference.design import Basis
 from jaxreg._inference.sums import largest, summed, times
 
 _MOST_STEPS = 200
+_LONGEST_MOVE = 4.0  # a longer one may land where the curvature rounds to 0
 _FAR = 32.0  # steps; a loss that is flat and has not risen this far ahead has no minimum
 _RUNNING, _NEEDS_NEW_BASIS = -1, -2  # beside the `Status` codes
 
@@ -60,8 +61,8 @@ def _search(loss: Loss, now: _Iterate) -> tuple[Array, Array]:
         allowed = jnp.where(length * now.move < 0.1, 0.5, 0.01) * now.decrement
         return length, score, (slope <= allowed) | ~(length * now.move > eps(slope))
 
-    twice_first = jnp.where(now.drifting, 2 * _FAR, 2).astype(now.eta.dtype)
-    start = (twice_first, jnp.zeros_like(now.eta), jnp.bool_(False))
+    first = jnp.where(now.drifting, _FAR, _LONGEST_MOVE / jnp.maximum(now.move, _LONGEST_MOVE))
+    start = (2 * first, jnp.zeros_like(now.eta), jnp.bool_(False))
     return lax.while_loop(lambda state: ~state[2], attempt, start)[:2]
 
 
