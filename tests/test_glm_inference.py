@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from inference_cases import N, P, data
+from problems import regression
 from scipy import optimize, special, stats
 
 import jaxreg
@@ -25,6 +26,16 @@ def quietly(*arguments):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         return fit(*arguments)
+
+
+def assert_is_logistic_optimum(found, design, y):
+    model = np.column_stack([np.ones(len(y)), design])
+    eta = model @ found.params
+    score = np.where(y == 1, special.expit(-eta), -special.expit(eta)) @ model
+    weighted = model * np.sqrt(special.expit(eta) * special.expit(-eta))[:, None]
+    root = np.linalg.inv(np.linalg.qr(weighted, mode="r"))
+    assert np.abs(score @ root).max() < 1e-6
+    np.testing.assert_allclose(found.se, np.linalg.norm(root, axis=1), rtol=1e-6)
 
 
 def is_separable(design, y):
@@ -73,14 +84,7 @@ def test_separation_is_reported_in_every_family():
 def test_an_outlying_row_is_not_separation(outlier):
     design, y = X.copy(), D["binary"]
     design[0, 0] = outlier
-    found = fit(design, y, "binomial")
-    model = np.column_stack([np.ones(N), design])
-    eta = model @ found.params
-    score = np.where(y == 1, special.expit(-eta), -special.expit(eta)) @ model
-    weighted = model * np.sqrt(special.expit(eta) * special.expit(-eta))[:, None]
-    root = np.linalg.inv(np.linalg.qr(weighted, mode="r"))
-    assert np.abs(score @ root).max() < 1e-6
-    np.testing.assert_allclose(found.se, np.linalg.norm(root, axis=1), rtol=1e-6)
+    assert_is_logistic_optimum(fit(design, y, "binomial"), design, y)
 
 
 def test_integer_weights_are_repeated_rows_and_zero_is_absent():
@@ -114,6 +118,23 @@ def test_float32_poisson_with_counts_from_0_to_90000():
     assert single.params.dtype == np.float32 and y.min() == 0 and y.max() > 80_000
     assert np.abs((single.params - double.params) / double.se).max() < 0.01
     np.testing.assert_allclose(single.se, double.se, rtol=1e-3)
+
+
+def test_many_columns_in_several_blocks():
+    design, y = regression(2100, 101)
+    y = 1.0 * (y > np.median(y))
+    assert_is_logistic_optimum(jaxreg.glm(design, y, family="binomial"), design, y)
+
+
+def test_multinomial_offset_shifts_the_coefficients():
+    shift = np.array([0.2, -0.5, 1.0])
+    offset, options = np.outer(X[:, 0], shift), {"family": "multinomial", "weights": D["weights"]}
+    usual = jaxreg.glm(X, D["classes"], **options)
+    shifted = jaxreg.glm(X, D["classes"], offset=offset, **options)
+    np.testing.assert_allclose(shifted.coef[0], usual.coef[0] - (shift[1:] - shift[0]))
+    np.testing.assert_allclose(shifted.predict(X, offset=offset, scale="response"), usual.fitted)
+    totals = np.bincount(D["classes"], D["weights"])
+    np.testing.assert_allclose(usual.null_deviance, -2 * totals @ np.log(totals / totals.sum()))
 
 
 def test_a_users_loss():

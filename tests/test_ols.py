@@ -125,6 +125,14 @@ def test_degenerate_samples():
     assert np.flatnonzero(np.isnan(influence.studentized)).tolist() == [7]
 
 
+def test_more_columns_than_rows():
+    design, y = regression(8, 300)
+    design[:, 1] = design[:, 0]
+    fit = jaxreg.ols(design, y)
+    assert np.flatnonzero(~np.isnan(fit.coef)).tolist() == [0, 2, 3, 4, 5, 6, 7]
+    np.testing.assert_allclose(fit.intercept + design @ np.nan_to_num(fit.coef), y)
+
+
 def test_float32_with_large_means_and_a_nearly_constant_indicator():
     rng, n = np.random.default_rng(0), 1_000_000
     z = rng.normal(size=(n, 2))

@@ -10,11 +10,21 @@ from jax import Array, lax
 from jaxreg._base.numeric import eps, matmul, once
 from jaxreg._families import Family, Multinomial
 from jaxreg._inference import likelihood
+from jaxreg._inference.sums import MOST_IN_ONE_PRODUCT, fold_rows
 
 
 def weighted_gram(columns: Array, weights: Array) -> Array:
     """For (q, n) `columns`."""
-    return matmul(once(columns * once(weights)), columns.T)
+    q = len(columns)
+
+    def add(gram: Array, w: Array, block: Array) -> Array:
+        if q <= MOST_IN_ONE_PRODUCT:
+            return gram + matmul(once(block * once(w)), block.T)
+        first, second = once(block[: q // 2] * w), once(block[q // 2 :] * w)
+        upper, corner = matmul(first, block.T), matmul(second, block[q // 2 :].T)
+        return gram + jnp.block([[upper], [upper[:, q // 2 :].T, corner]])
+
+    return fold_rows(add, jnp.zeros((q, q), columns.dtype), weights, columns, axis=1)
 
 
 def with_reference_class(eta: Array) -> Array:
@@ -34,6 +44,14 @@ class Loss(NamedTuple):
     def predictor(self, eta: Array) -> Array:
         """`eta` in the form that the family takes."""
         return with_reference_class(eta) if isinstance(self.family, Multinomial) else eta[0]
+
+    def free_part(self, offset: Array) -> Array:
+        """(outputs, n) from the user's offset."""
+        n = len(self.weights)
+        if not isinstance(self.family, Multinomial):
+            return jnp.broadcast_to(offset, (1, n))
+        by_class = jnp.broadcast_to(offset, (n, len(self.y))).T
+        return by_class[1:] - by_class[0]
 
     def score(self, eta: Array) -> Array:
         """(outputs, n) minus the gradient."""

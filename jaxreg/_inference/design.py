@@ -1,11 +1,11 @@
 """The model matrix, and the factor of its cross-product that all inference is drawn from."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxreg._base.numeric import matmul, once
 from jaxreg._base.pytree import pytree
-from jaxreg._inference.sums import summed
+from jaxreg._inference.sums import fold_rows, summed
 
 
 def model_matrix(X: Array, centre: Array | None, *more: Array) -> Array:
@@ -29,9 +29,16 @@ class Basis:
 
     def whiten_rows(self, X: Array) -> Array:
         """(q, n) the rows of the model matrix, in these coordinates."""
-        if self.centre is None:
+        n, centre = len(X), self.centre
+        if centre is None:
             return matmul(self.root, X.T)
-        return matmul(self.root[:, 1:], (X - self.centre).T) + self.root[:, :1]
+
+        def fill(result: Array, _: Array, x: Array, index: Array) -> Array:
+            block = matmul(self.root[:, 1:], (x - centre).T) + self.root[:, :1]
+            return lax.dynamic_update_slice_in_dim(result, block, index[0], axis=1)
+
+        empty = jnp.zeros((len(self.root), n), X.dtype)
+        return fold_rows(fill, empty, jnp.ones(n, X.dtype), X, jnp.arange(n)) if n else empty
 
     @property
     def params_root(self) -> Array:

@@ -50,9 +50,9 @@ def _fit(sample: Sample, model: _Model) -> GLMFit:
     X, family = sample.X, model.family
     weights = family.row_weights(sample.y, sample.weights)
     weights = jnp.ones(len(X), X.dtype) if weights is None else weights
-    offset = None if sample.offset is None else jnp.broadcast_to(sample.offset, len(X))
     loss = Loss(family, family.response(sample.y), weights)
-    found = estimate(loss, X, 0 * weights if offset is None else offset, sample.intercept)
+    offset = loss.free_part(jnp.zeros((), X.dtype) if sample.offset is None else sample.offset)
+    found = estimate(loss, X, offset, sample.intercept)
 
     # Bad weights or a bad y spoil the means that stand in for X, so their rules come first.
     status = first_broken(model.rules(), model.arguments(sample) | {"X": found.x_mean})
@@ -83,7 +83,7 @@ def _fit(sample: Sample, model: _Model) -> GLMFit:
         estimates_dispersion=model.dispersion is None,
         family=family,
         y=sample.y,
-        offset=offset,
+        offset=None if sample.offset is None else offset,
         eta=found.eta,
         n_iterations=found.steps,
     )
@@ -121,7 +121,7 @@ def glm(
         y: The response, in the form that the family takes.
         family: A name, a family object or a loss, as in `elastic_net`.
         weights: (n,) R's prior weights; for binomial proportions, the numbers of trials.
-        offset: (n,) a known term of the linear predictor.
+        offset: (n,) a known term of the linear predictor; (n, classes) for a multinomial.
         intercept: Whether to fit one. A Cox model never has one.
         dispersion: A known value, or "pearson" to estimate it, as quasi-likelihood does. By default
             it is estimated for the Gaussian, Gamma and Tweedie families, and is 1 for the others.
@@ -134,8 +134,8 @@ def glm(
     family, response = as_family(family).check(y, len(design))
     if isinstance(family, MultiGaussian):
         raise ValueError("family cannot be mgaussian here: ols takes several responses.")
-    if isinstance(family, Multinomial) and offset is not None:
-        raise ValueError("offset is not available for a multinomial model.")
+    if offset is not None:
+        offset = inputs.offset("offset", offset, len(design), family.n_outputs(response))
     sample = Sample.of(design, response, weights, offset, intercept)
     sample = dataclasses.replace(sample, intercept=sample.intercept and family.has_intercept)
 

@@ -31,7 +31,7 @@ class GLMFit(Fit):
 
     family: Family
     y: Array
-    offset: Array | None
+    offset: Array | None  # (outputs, n)
     eta: Array  # (outputs, n) the fitted linear predictors
     n_iterations: Array  # ()
 
@@ -157,7 +157,15 @@ class GLMFit(Fit):
         if offset is None and self.offset is not None:
             raise ValueError("The fit had an offset, so this needs one: offset=0 leaves it out.")
         rows = self._new_rows(X)
-        return rows, self._per_new_row("offset", 0.0 if offset is None else offset, rows)
+        if offset is None or not self._has_classes:
+            return rows, self._per_new_row("offset", 0.0 if offset is None else offset, rows)
+        shift, shape = (
+            inputs.numbers("offset", offset),
+            (rows.value.shape[-2], self.params.shape[-1] + 1),
+        )
+        if shift.shape != (*self.status.shape, *shape):
+            shift = inputs.offset("offset", shift, *shape)
+        return rows, self._argument("offset", shift, min(shift.ndim, 2))
 
     def _bic_size(self) -> Array:
         if self.family.couples_rows:
@@ -175,8 +183,8 @@ class GLMFit(Fit):
 
 
 def _predict(fit: GLMFit, X: Array, offset: Array, scale: str) -> Array:
-    eta = fit._linear_predictor(X).T + offset
-    eta = with_reference_class(eta) if fit._has_classes else eta
+    eta = fit._linear_predictor(X).T
+    eta = (with_reference_class(eta) if fit._has_classes else eta) + offset.T
     if scale == "class":
         classes = eta if fit._has_classes else with_reference_class(eta[None])
         return jnp.where(jnp.isnan(classes).any(0), -1, classes.argmax(0))

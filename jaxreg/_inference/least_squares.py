@@ -13,9 +13,8 @@ from jaxreg._inference.cholesky import inverse_root
 from jaxreg._inference.design import Basis, model_matrix
 from jaxreg._inference.orthogonal import orthogonalise
 from jaxreg._inference.refinement import refine
-from jaxreg._inference.sums import fold_rows, norm, times, weighted_sum
+from jaxreg._inference.sums import MOST_IN_ONE_PRODUCT, fold_rows, norm, times, weighted_sum
 
-_MOST_IN_ONE_PRODUCT = 96  # columns
 _MOST_CANCELLATION = 1e3  # of a fitted value's terms against its residual, without refinement
 
 
@@ -48,12 +47,16 @@ def project(X: Array, Y: Array, weights: Array, intercept: bool) -> Projection:
     # What centring took from each column's norm.
     removed = jnp.pad(jnp.abs(x_mean), (1, 0)) * jnp.sqrt(total) if intercept else 0 * x_mean
 
-    quick, reliable = _by_cholesky(X, rest, root_weights, centre, removed)
-    root, effects, aliased = lax.cond(
-        control.any_in_batch(~reliable),
-        lambda: select(reliable, quick, _by_qr(X, rest, root_weights, centre, removed)),
-        lambda: quick,
-    )
+    arguments = X, rest, root_weights, centre, removed
+    if len(X) < len(removed):
+        (root, effects, aliased), reliable = _by_qr(*arguments), jnp.bool_(False)
+    else:
+        quick, reliable = _by_cholesky(*arguments)
+        root, effects, aliased = lax.cond(
+            control.any_in_batch(~reliable),
+            lambda: select(reliable, quick, _by_qr(*arguments)),
+            lambda: quick,
+        )
     basis = Basis(centre, root * lax.rsqrt(top), aliased)
     return Projection(basis, level, effects * jnp.sqrt(top), x_mean, ~reliable)
 
@@ -78,7 +81,7 @@ def _cross_products(X: Array, Y: Array, root_weights: Array, centre: Array | Non
         below = second if m == 1 else second[:-m]
         return [matmul(first, first.T), matmul(first, second.T), matmul(below, second.T)]
 
-    products = in_halves if p + m > _MOST_IN_ONE_PRODUCT else in_one
+    products = in_halves if p + m > MOST_IN_ONE_PRODUCT else in_one
     shapes = jax.eval_shape(products, root_weights, X, Y)
     sums = fold_rows(
         lambda sofar, *block: [a + b for a, b in zip(sofar, products(*block), strict=True)],
@@ -114,14 +117,20 @@ def _by_qr(
 
     def add(sofar: Array, w: Array, x: Array, y: Array) -> Array:
         stacked = jnp.concatenate([sofar, model_matrix(x, centre, y) * w[:, None]])
-        return jnp.linalg.qr(stacked, mode="r")[:q]
+        if Y.shape[1] <= q:
+            return jnp.linalg.qr(stacked, mode="r")[:q]
+        rotation, upper = jnp.linalg.qr(stacked[:, :q])
+        return jnp.concatenate([upper, matmul(rotation.T, stacked[:, q:])], axis=1)
 
-    triangle = fold_rows(add, jnp.zeros((q, q + Y.shape[1]), X.dtype), root_weights, X, Y)
-    lengths = norm(triangle[:, :q], axis=0)
+    if len(X) <= q:
+        reduced = model_matrix(X, centre, Y) * root_weights[:, None]  # no rows to be rid of
+    else:
+        reduced = fold_rows(add, jnp.zeros((q, q + Y.shape[1]), X.dtype), root_weights, X, Y)
+    lengths = norm(reduced[:, :q], axis=0)
     unit = power_of_two(lengths + removed)
-    columns = (triangle[:, :q] / unit).T
+    columns = (reduced[:, :q] / unit).T
     directions, root, aliased = orthogonalise(columns, (lengths + removed) / unit)
-    return root / unit, matmul(directions, triangle[:, q:]), aliased
+    return root / unit, matmul(directions, reduced[:, q:]), aliased
 
 
 class Solution(NamedTuple):

@@ -23,10 +23,11 @@ class Estimate(NamedTuple):
 
 
 def estimate(loss: Loss, X: Array, offset: Array, intercept: bool) -> Estimate:
+    """`offset` is (outputs, n)."""
     family, y, weights = loss
     if isinstance(family, Gaussian):
         projection, params, residuals, _ = least_squares.solve(
-            X, (y - offset)[:, None], weights, intercept
+            X, (y - offset).T, weights, intercept
         )
         steps, status = jnp.int32(1), jnp.int32(Status.OK)
         return Estimate(params, y - residuals.T, projection.basis, steps, status, projection.x_mean)
@@ -38,7 +39,7 @@ def estimate(loss: Loss, X: Array, offset: Array, intercept: bool) -> Estimate:
         # The first step of iteratively reweighted least squares needs no coefficients.
         eta = likelihood.link(family, likelihood.starting_mean(family, y, weights))
         weights = likelihood.information(family, eta, y, weights)
-        target = (eta - offset + ratio(family.residual(eta, y, loss.weights), weights))[:, None]
+        target = (eta - offset + ratio(family.residual(eta, y, loss.weights), weights)).T
     basis, level, effects, x_mean, _ = least_squares.project(X, target, weights, intercept)
     effects = jnp.broadcast_to(effects.T, (k, len(effects)))
     optimum = newton.minimise(loss, X, basis, effects, offset + level, weights.sum())
@@ -70,16 +71,15 @@ def _proportional_hazards(loss: Loss, X: Array, offset: Array, strata: Array | N
 def null_deviance(loss: Loss, offset: Array | None, intercept: bool) -> Array:
     """Of the model with the offset and the intercept alone."""
     family, y, weights = loss
-    shift = jnp.zeros_like(weights) if offset is None else offset
-    eta = jnp.broadcast_to(shift, (loss.n_outputs, len(weights)))
-    tiny = jnp.finfo(eta.dtype).tiny
-    if intercept and isinstance(family, Multinomial):
-        shares = jnp.log(jnp.maximum(matmul(y, weights / weights.sum()), tiny))
-        eta += (shares[1:] - shares[0])[:, None]
+    eta = jnp.zeros((loss.n_outputs, len(weights)), weights.dtype) if offset is None else offset
+    if intercept and offset is None and isinstance(family, Multinomial):
+        shares = matmul(y, weights / weights.sum())
+        logs = jnp.log(jnp.maximum(shares, jnp.finfo(eta.dtype).tiny))
+        eta += (logs[1:] - logs[0])[:, None]
     elif intercept and offset is None and likelihood.has_known_link(family):
         eta += likelihood.link(family, (weights * y).sum() / weights.sum())
         # At the edge of its range the mean has no link, and fits every row exactly.
         return jnp.where(jnp.isinf(eta[0, 0]), 0, family.deviance(eta[0], y, weights))
     elif intercept:
-        eta = estimate(loss, jnp.ones_like(weights)[:, None], shift, intercept=False).eta
+        eta = estimate(loss, jnp.ones_like(weights)[:, None], eta, intercept=False).eta
     return family.deviance(loss.predictor(eta), y, weights)

@@ -30,21 +30,15 @@ class Sample:
     intercept: bool = static()
 
     @staticmethod
-    def of(
-        X: Any, y: Any, weights: ArrayLike | None, offset: ArrayLike | None, intercept: bool
-    ) -> "Sample":
-        """From an X and a y whose shapes have been checked."""
+    def of(X: Any, y: Any, weights: Any, offset: Any, intercept: bool) -> "Sample":
+        """From an X, a y and an offset whose shapes have been checked."""
         dtype = inputs.float_dtype(X, y)
-
-        def per_row(name: str, value: ArrayLike | None, **options: bool) -> Any:
-            if value is None:
-                return None
-            return inputs.as_dtype(inputs.vector(name, value, len(X), "row", **options), dtype)
-
+        if weights is not None:
+            weights = inputs.as_dtype(inputs.vector("weights", weights, len(X), "row"), dtype)
         return Sample(
             y=inputs.as_dtype(y, dtype),
-            weights=per_row("weights", weights),
-            offset=per_row("offset", offset, or_scalar=True),
+            weights=weights,
+            offset=None if offset is None else inputs.as_dtype(offset, dtype),
             intercept=inputs.flag("intercept", intercept),
             X=inputs.as_dtype(X, dtype),
         )

@@ -14,6 +14,7 @@ from jaxreg._base.reductions import max_abs, total
 
 T = TypeVar("T")
 
+MOST_IN_ONE_PRODUCT = 96  # columns; a cross-product of more skips a quarter by symmetry
 _LONGEST_RUN = 1024  # a running sum of more terms loses digits in float32
 
 
@@ -52,9 +53,11 @@ def weighted_sum(weights: Array, rows: Array) -> Array:
     return (weights[:, None] * rows).sum(0)
 
 
-def fold_rows(update: Callable[..., T], initial: T, weights: Array, X: Array, *more: Array) -> T:
-    """Call `update(result, weights, X, *more)` on blocks of rows that stay in cache."""
-    n, p = X.shape
+def fold_rows(
+    update: Callable[..., T], initial: T, weights: Array, X: Array, *more: Array, axis: int = 0
+) -> T:
+    """Call `update(result, weights, X, *more)` on cache-sized blocks along `axis`."""
+    n, p = len(weights), X.size // len(weights)
     most = max(1024 if control.on_cpu() else 2**26 // p, 2 * p)
     n_blocks = -(-n // most)
     size = -(-n // n_blocks)
@@ -64,7 +67,9 @@ def fold_rows(update: Callable[..., T], initial: T, weights: Array, X: Array, *m
     def step(k: Array, result: T) -> T:
         # The last block overlaps the one before, whose rows it gives no weight.
         start = jnp.minimum(k * size, n - size)
-        own, *blocks = (lax.dynamic_slice_in_dim(x, start, size) for x in (weights, X, *more))
+        own, *blocks = (
+            lax.dynamic_slice_in_dim(x, start, size, axis % x.ndim) for x in (weights, X, *more)
+        )
         return update(result, jnp.where(start + jnp.arange(size) >= k * size, own, 0), *blocks)
 
     return lax.fori_loop(0, n_blocks, step, initial)
