@@ -14,7 +14,7 @@ from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import Rule, raise_if_broken
 from jaxreg._base.status import Status
 from jaxreg._families import Gaussian
-from jaxreg._path.request import _RULES as RULES
+from jaxreg._path.request import RULES
 
 T = TypeVar("T")
 
