@@ -1,6 +1,7 @@
 """Weighted least squares: by Cholesky, and by QR for those designs alone that need it."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,8 @@ from jaxreg._inference.orthogonal import orthogonalise
 from jaxreg._inference.refinement import refine
 from jaxreg._inference.sums import MOST_IN_ONE_PRODUCT, fold_rows, norm, times, weighted_sum
 
+T = TypeVar("T")
+
 _MOST_CANCELLATION = 1e3  # of a fitted value's terms against its residual, without refinement
 
 
@@ -23,7 +26,7 @@ class Projection(NamedTuple):
     level: Array  # (m,) taken off each response beforehand; 0 without an intercept
     effects: Array  # (q, m) the rest of the responses, in the basis
     x_mean: Array  # (p,) not finite if any value in the column is not
-    by_qr: Array  # ()
+    needs_qr: Array  # ()
 
     @property
     def theta(self) -> Array:
@@ -31,7 +34,15 @@ class Projection(NamedTuple):
         return times(self.basis.root.T, self.effects)
 
 
-def project(X: Array, Y: Array, weights: Array, intercept: bool) -> Projection:
+def _mended(mend: bool, needed: Array, quick: T, careful: Callable[[], T]) -> T:
+    """`quick`, or `careful()` where it is `needed`. A batch skips that if no member needs it."""
+    if not mend:
+        return quick
+    anywhere = control.any_in_batch(needed)
+    return lax.cond(anywhere, lambda: select(needed, careful(), quick), lambda: quick)
+
+
+def project(X: Array, Y: Array, weights: Array, intercept: bool, mend: bool = True) -> Projection:
     """Factorise the model matrix, and project the (n, m) responses on it."""
     heaviest = jnp.argmax(weights)
     top = power_of_two(entry(weights, heaviest))
@@ -52,11 +63,7 @@ def project(X: Array, Y: Array, weights: Array, intercept: bool) -> Projection:
         (root, effects, aliased), reliable = _by_qr(*arguments), jnp.bool_(False)
     else:
         quick, reliable = _by_cholesky(*arguments)
-        root, effects, aliased = lax.cond(
-            control.any_in_batch(~reliable),
-            lambda: select(reliable, quick, _by_qr(*arguments)),
-            lambda: quick,
-        )
+        root, effects, aliased = _mended(mend, ~reliable, quick, lambda: _by_qr(*arguments))
     basis = Basis(centre, root * lax.rsqrt(top), aliased)
     return Projection(basis, level, effects * jnp.sqrt(top), x_mean, ~reliable)
 
@@ -138,10 +145,12 @@ class Solution(NamedTuple):
     params: Array  # (q, m) 0 where aliased
     residuals: Array  # (n, m)
     residual_norm: Array  # (m,) weighted
+    needs_mending: Array  # ()
 
 
-def solve(X: Array, Y: Array, weights: Array, intercept: bool) -> Solution:
-    projection = project(X, Y, weights, intercept)
+def solve(X: Array, Y: Array, weights: Array, intercept: bool, mend: bool = True) -> Solution:
+    """Without `mend`, the program has no QR or refinement, and is wrong if it `needs_mending`."""
+    projection = project(X, Y, weights, intercept, mend)
     basis, theta, rest = projection.basis, projection.theta, Y - projection.level
     root_weights = jnp.sqrt(weights)[:, None]
 
@@ -150,13 +159,13 @@ def solve(X: Array, Y: Array, weights: Array, intercept: bool) -> Solution:
     residual_norm = norm(residuals * root_weights, axis=0)
     terms = jnp.abs(slopes * projection.x_mean[:, None]).sum(0) * jnp.sqrt(weights.sum())
     terms += jnp.abs(projection.effects).sum(0)
-    rough = projection.by_qr | (terms > _MOST_CANCELLATION * residual_norm).any()
+    rough = projection.needs_qr | (terms > _MOST_CANCELLATION * residual_norm).any()
     first = (theta, residuals, residual_norm)
 
     def refined() -> tuple[Array, Array, Array]:
         better, left = refine(X, Y, projection.level, weights, basis, theta)
-        return select(rough, (better, left, norm(left * root_weights, axis=0)), first)
+        return better, left, norm(left * root_weights, axis=0)
 
-    theta, residuals, residual_norm = lax.cond(control.any_in_batch(rough), refined, lambda: first)
+    theta, residuals, residual_norm = _mended(mend, rough, first, refined)
     params = basis.uncentre(theta).at[0].add(projection.level)
-    return Solution(projection, params, residuals, residual_norm)
+    return Solution(projection, params, residuals, residual_norm, rough)

@@ -26,7 +26,7 @@ def estimate(loss: Loss, X: Array, offset: Array, intercept: bool) -> Estimate:
     """`offset` is (outputs, n)."""
     family, y, weights = loss
     if isinstance(family, Gaussian):
-        projection, params, residuals, _ = least_squares.solve(
+        projection, params, residuals, *_ = least_squares.solve(
             X, (y - offset).T, weights, intercept
         )
         steps, status = jnp.int32(1), jnp.int32(Status.OK)

@@ -1,11 +1,14 @@
 """`ols`."""
 
+import functools
+
 import jax.numpy as jnp
 
 from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
-from jaxreg._base.program import Program
+from jaxreg._base.program import Program, is_plain_call
 from jaxreg._base.rules import first_broken
+from jaxreg._base.status import Status
 from jaxreg._inference import least_squares
 from jaxreg._inference.linear_fit import LinearFit
 from jaxreg._inference.sample import (
@@ -18,14 +21,16 @@ from jaxreg._inference.sample import (
 from jaxreg._inference.sums import norm
 
 
-def _fit(sample: Sample) -> LinearFit:
+def _fit(sample: Sample, mend: bool) -> LinearFit:
     X, Y = sample.X, sample.y.reshape(len(sample.y), -1)
     weights = jnp.ones(len(X), X.dtype) if sample.weights is None else sample.weights
-    projection, params, residuals, residual_norm = least_squares.solve(
-        X, Y, weights, sample.intercept
+    projection, params, residuals, residual_norm, needs_mending = least_squares.solve(
+        X, Y, weights, sample.intercept, mend
     )
     # The means stand in for X, which spares a pass over it.
     status = first_broken(LEAST_SQUARES_RULES, vars(sample) | {"X": projection.x_mean})
+    if not mend:
+        status = jnp.where((status == Status.OK) & needs_mending, Status.NOT_CONVERGED, status)
 
     basis = projection.basis
     rank, n_obs = (~basis.aliased).sum(dtype=jnp.int32), (weights > 0).sum(dtype=jnp.int32)
@@ -56,7 +61,8 @@ def _fit(sample: Sample) -> LinearFit:
     return blank_if_bad(status, fit)
 
 
-_PROGRAM = Program(_fit)
+_COMPLETE = Program(functools.partial(_fit, mend=True))
+_HOPEFUL = Program(functools.partial(_fit, mend=False))
 
 
 def ols(
@@ -77,6 +83,9 @@ def ols(
     """
     design = inputs.matrix("X", X)
     sample = Sample.of(design, responses(y, len(design)), weights, None, intercept)
-    fit = _PROGRAM(sample)
+    # Mending is rare, and half of the compile time. A plain call can look at the status first.
+    fit = _HOPEFUL(sample) if is_plain_call(sample) and len(design) > design.shape[1] else None
+    if fit is None or int(fit.status) == Status.NOT_CONVERGED:
+        fit = _COMPLETE(sample)
     raise_if_bad(fit.status, LEAST_SQUARES_RULES, vars(sample))
     return fit

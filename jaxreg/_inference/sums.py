@@ -15,6 +15,7 @@ from jaxreg._base.reductions import max_abs, total
 T = TypeVar("T")
 
 MOST_IN_ONE_PRODUCT = 96  # columns; a cross-product of more skips a quarter by symmetry
+_BLOCK = 2048  # rows
 _LONGEST_RUN = 1024  # a running sum of more terms loses digits in float32
 
 
@@ -58,7 +59,7 @@ def fold_rows(
 ) -> T:
     """Call `update(result, weights, X, *more)` on cache-sized blocks along `axis`."""
     n, p = len(weights), X.size // len(weights)
-    most = max(1024 if control.on_cpu() else 2**26 // p, 2 * p)
+    most = max(_BLOCK if control.on_cpu() else 2**26 // p, 2 * p)
     n_blocks = -(-n // most)
     size = -(-n // n_blocks)
     if n_blocks == 1:
