@@ -11,12 +11,15 @@ from jaxreg import Cox, NegativeBinomial, Tweedie
 
 D = data()
 STORED = np.load(Path(__file__).parent / "reference" / "inference.npz")
+# Each field compiles, so cases that add only a family or an option check what depends on that.
+BRIEF = {"params", "se", "dispersion", "deviance", "aic", "r2", "adj_r2", "f_statistic"}
 INFLUENCE = ("leverage", "standardized", "studentized", "cooks_distance", "press")
 
 
-def assert_matches(case, fit, special, rtol, X=None):
+def assert_matches(case, fit, special, rtol, X=None, brief=False):
     """Compare every stored field: by `special` if it is there, else with the fit's own."""
     fields = [name.split("/")[1] for name in STORED if name.startswith(f"{case}/")]
+    fields = [field for field in fields if field in BRIEF or not brief]
     assert fields
     kept = None if fit is None else ~np.isnan(fit.params)
     for field in fields:
@@ -54,7 +57,7 @@ def test_lm(case):
         "confidence": lambda: limits(fit.interval(new)),
         "prediction": lambda: limits(fit.interval(new, kind="prediction", weights=np.arange(1, 8))),
     }
-    assert_matches(case, fit, special, 1e-8, X)
+    assert_matches(case, fit, special, 1e-8, X, brief=case in ("plain", "origin"))
 
 
 def test_hypotheses_and_diagnostics():
@@ -114,7 +117,9 @@ def test_glm(case):
         "mean": lambda: fit.predict(D["X_new"], offset=D["offset"][:7], scale="response"),
         "mean_se": lambda: interval().se,
     }
-    assert_matches(case, fit, special, 1e-6, X)
+    assert_matches(
+        case, fit, special, 1e-6, X, brief=case not in ("logistic", "proportions", "gamma")
+    )
 
 
 @pytest.mark.parametrize("ties", ["efron", "breslow"])

@@ -88,16 +88,19 @@ def _step(loss: Loss, columns: Array, aliased: Array, mass: Array, now: _Iterate
     worst = largest(inflation)
     broken = ~jnp.isfinite(decrement + worst)
     renew = (worst > (1e5 if double else 1e2)) & (len(eta) == 1)
+    flat, exhausted = decrement < eps(eta) ** 0.8 * mass, now.steps >= _MOST_STEPS
+    # In our families, the information vanishes only as fitted values reach the edge of their range.
+    vanished = natural & ((broken & (now.steps > 0)) | (exhausted & flat))
     endings = [
-        (unbounded | (broken & now.drifting), Status.SEPARATED),
-        (broken | (now.steps >= _MOST_STEPS), Status.NOT_CONVERGED),
+        (unbounded | vanished | (broken & now.drifting), Status.SEPARATED),
+        (broken | exhausted, Status.NOT_CONVERGED),
         (renew, _NEEDS_NEW_BASIS),
         (settled, Status.OK),
     ]
     status = jnp.int32(_RUNNING)
     for reached, code in reversed(endings):
         status = jnp.where(reached, jnp.int32(code), status)
-    drifting = stuck & (move > 0.005) & (decrement < eps(eta) ** 0.8 * mass)
+    drifting = stuck & (move > 0.005) & flat
     return _Iterate(
         eta, position, direction, change, decrement, move, drifting, root, now.steps + 1, status
     )
