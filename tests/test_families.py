@@ -109,6 +109,14 @@ def test_large_counts_in_float32():
     np.testing.assert_allclose(single.coef, double.coef, atol=2e-4)
 
 
+def test_a_million_rows_in_float32():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1_000_000, 3))
+    y, X = response_for("binomial", rng, X), (X + 5000).astype(np.float32)
+    fits = [jaxreg.lasso(X.astype(t), y > 0, [0.02, 1e-4], family="binomial") for t in ("f4", "f8")]
+    np.testing.assert_allclose(fits[0].coef, fits[1].coef, atol=3e-5)
+
+
 def test_proportions_with_weights_are_repeated_rows():
     rng = np.random.default_rng(0)
     X, trials = rng.normal(size=(30, 4)), rng.integers(1, 6, 30)

@@ -136,6 +136,8 @@ def _workload(name, target=None, family="gaussian", *, source=simulated, **shape
         names.insert(1, "jaxreg jit")
     if "batch" in shape or not cv:
         names = [name for name in names if "n_jobs" not in name]
+    if shape.get("p", 0) > shape.get("n", 0):  # where it takes thirty times as long as glmnet
+        names = [name for name in names if "scikit" not in name]
     if name.startswith(("huge", "widest")):
         names = names[: 1 + ("batch" in shape)]
     contestants = {name: partial(CONTESTANTS[name], family=family, cv=cv) for name in names}

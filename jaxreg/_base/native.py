@@ -21,7 +21,7 @@ def native(function: F) -> F:
     """The kernel runs on one core and cannot call a library.
 
     So `function` must hold no matrix product, factorisation, sort, scatter or other `native`
-    function, and must reduce floats through `_base.reductions`.
+    function, and must not sum floats.
     """
     if jax.__version_info__ >= (0, 12):
         return function

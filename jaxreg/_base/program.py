@@ -8,11 +8,12 @@ from typing import Any, Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from jaxreg._base import control
-from jaxreg._base.inputs import is_traced
+from jaxreg._base.inputs import as_dtype, is_traced
 from jaxreg._base.numeric import entry
 
 R = TypeVar("R")
@@ -67,7 +68,7 @@ class Program(Generic[R]):
         if threads > 1 and is_plain_call(args):
             # XLA runs a program's loops on one core, but it runs programs from two threads at once.
             length = -(-size // threads)
-            args = jax.device_put(args)
+            args = jax.device_put(jax.tree.map(_aligned, args))
             starts = [jnp.int32(min(start, size - length)) for start in range(0, size, length)]
             compiled = self._span.lower(starts[0], args, length, flags).compile()
             with ThreadPoolExecutor(threads) as pool:
@@ -77,6 +78,11 @@ class Program(Generic[R]):
             axes = jax.tree.map(lambda each: 0 if each else None, tuple(batched))
             result = jax.vmap(self._nested, in_axes=axes)(*args)
         return result, jax.tree.map(lambda _: True, result)
+
+
+def _aligned(x: Any) -> Any:
+    """`vmap` hides a NumPy batch from the argument checks, which would have aligned it."""
+    return as_dtype(x, x.dtype) if isinstance(x, np.ndarray) else x
 
 
 def _cores() -> int:

@@ -1,4 +1,4 @@
-"""Reductions that may stand inside `native`, and that fuse with what feeds them."""
+"""Reductions that fuse with what feeds them. All but a sum of floats may stand inside `native`."""
 
 from collections.abc import Callable
 
@@ -8,6 +8,8 @@ from jax import Array, lax
 from jaxreg._base import control
 from jaxreg._base.native import native
 from jaxreg._base.numeric import bits, entry, matmul, once
+
+_LONGEST_RUN = 1024  # a running sum of more terms loses digits in float32
 
 
 def _reduce(x: Array, combine: Callable[[Array, Array], Array], initial: float, axis: int) -> Array:
@@ -27,7 +29,9 @@ def _reduce(x: Array, combine: Callable[[Array, Array], Array], initial: float, 
 
 
 def total(x: Array, axis: int = -1) -> Array:
-    """The sum along a short `axis`; for booleans, the count."""
+    """The sum along `axis`; for booleans, the count."""
+    if x.dtype == jnp.float32 and x.shape[axis] > _LONGEST_RUN:
+        return x.sum(axis)
     return _reduce(x.astype(jnp.int32) if x.dtype == bool else x, lax.add, 0, axis)
 
 

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 MOST_IN_ONE_PRODUCT = 96  # columns; a cross-product of more skips a quarter by symmetry
 _BLOCK = 2048  # rows
-_LONGEST_RUN = 1024  # a running sum of more terms loses digits in float32
+_LONGEST_RUN = 1024  # terms; the library sums more than this quicker
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
