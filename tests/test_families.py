@@ -114,7 +114,7 @@ def test_a_million_rows_in_float32():
     X = rng.normal(size=(1_000_000, 3))
     y, X = response_for("binomial", rng, X), (X + 5000).astype(np.float32)
     fits = [jaxreg.lasso(X.astype(t), y > 0, [0.02, 1e-4], family="binomial") for t in ("f4", "f8")]
-    np.testing.assert_allclose(fits[0].coef, fits[1].coef, atol=3e-5)
+    np.testing.assert_allclose(fits[0].coef, fits[1].coef, rtol=1e-4)
 
 
 def test_proportions_with_weights_are_repeated_rows():

@@ -76,7 +76,7 @@ def simulated(seed, *, family, n, p, l1_ratio=1.0, batch=1, correlation=0.5) -> 
 
 
 def real(seed, *, family) -> Arrays:
-    """Diabetes with squares and interactions, badly conditioned; or breast cancer, near separation."""
+    """Diabetes with squares and interactions (ill-conditioned), or breast cancer (separable)."""
     from sklearn.datasets import load_breast_cancer, load_diabetes
 
     X, y = (load_diabetes if family == "gaussian" else load_breast_cancer)(return_X_y=True)

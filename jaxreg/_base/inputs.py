@@ -156,3 +156,21 @@ def as_dtype(array: Any, dtype: np.dtype) -> Any:
         aligned = memory[start : start + size].view(dtype).reshape(array.shape)
         np.copyto(aligned, array, casting="unsafe")
     return aligned
+
+
+def parameters(name: str, tree: Any, dtype: np.dtype) -> Any:
+    """A pytree of numbers in `dtype`. Arrays of integers are labels, and stay as they are."""
+
+    def cast(leaf: Any) -> Any:
+        array = numbers(name, leaf)
+        return array if array.ndim and array.dtype.kind in "iu" else as_dtype(array, dtype)
+
+    return jax.tree.map(cast, tree)
+
+
+def new_rows(X: Any, p: int) -> Any:
+    """X as rows of p columns to predict at, perhaps with batch axes."""
+    rows = numbers("X", X)
+    if rows.ndim < 2 or rows.shape[-1] != p:
+        raise ValueError(f"X must have shape (rows, {p}) as in the fit, not {rows.shape}.")
+    return rows

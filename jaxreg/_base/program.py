@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -31,10 +31,25 @@ def is_plain_call(*args: Any) -> bool:
     return not any(map(is_traced, jax.tree.leaves(args))) and not is_traced(_probe())
 
 
+@jax.custom_jvp
+def _not_differentiable(x: Array) -> Array:
+    return x
+
+
+@_not_differentiable.defjvp
+def _(primals: Any, tangents: Any) -> NoReturn:
+    # Forward mode would otherwise run through a solver's loops and give a wrong number.
+    raise NotImplementedError(
+        "This fit has no derivatives. Wrap its inputs in jax.lax.stop_gradient."
+    )
+
+
 class Program(Generic[R]):
     """A jitted `function` of pytrees. On a CPU, `vmap` over concrete arrays uses every core."""
 
-    def __init__(self, function: Callable[..., R]) -> None:
+    def __init__(self, function: Callable[..., R], *, forward_mode: bool = False) -> None:
+        """`forward_mode` says that differentiating through `function` gives the right answer."""
+
         def for_any_batch(*args: Any) -> R:
             return control.per_problem(function)(*args)
 
@@ -47,6 +62,7 @@ class Program(Generic[R]):
 
             return lax.map(member, start + jnp.arange(length, dtype=jnp.int32))
 
+        self._forward_mode = forward_mode
         self._nested = jax.jit(for_any_batch)
         self._outermost = jax.jit(function, compiler_options=_CPU_OPTIONS)
         self._span = jax.jit(for_span, static_argnums=(2, 3), compiler_options=_CPU_OPTIONS)
@@ -54,6 +70,8 @@ class Program(Generic[R]):
         self._transformable.def_vmap(self._batch)
 
     def __call__(self, *args: Any) -> R:
+        if not self._forward_mode:
+            args = jax.tree.map(lambda x: _not_differentiable(x) if is_traced(x) else x, args)
         if not control.on_cpu():
             return self._nested(*args)
         return self._outermost(*args) if is_plain_call(args) else self._transformable(*args)

@@ -49,22 +49,18 @@ def elastic_net_cv(
     """
     l1_ratios = inputs.numbers("l1_ratio", options.pop("l1_ratio", 0.5))
     is_search = l1_ratios.ndim == 1 and len(l1_ratios) > 0
-    requests = [
-        request_with_defaults(
-            X, y, lambdas, options | {"l1_ratio": l1_ratios[0] if is_search else l1_ratios}
-        )
-    ]
-    if is_search:
-        requests = [requests[0].with_l1_ratio(l1_ratio) for l1_ratio in l1_ratios]
-    family, scheme, n = requests[0].family, as_scheme(folds), len(requests[0].y)
+    first, *others = l1_ratios if is_search else [l1_ratios]
+    request = request_with_defaults(X, y, lambdas, options | {"l1_ratio": first})
+    requests = [request, *map(request.with_l1_ratio, others)]
+    family, scheme, n = request.family, as_scheme(folds), len(request.y)
     measure = check_measure(measure, family)
     one_row_each = isinstance(scheme, LeaveOneOut) and n > 1 and not callable(measure)
     # Candidates are only comparable if all are scored in the same way.
-    by_leverage = one_row_each and is_closed_form(requests[0]) and not is_search
-    classes = family.strata_for_folds(requests[0].y)
+    by_leverage = one_row_each and is_closed_form(request) and not is_search
+    classes = family.strata_for_folds(request.y)
     splits = None if by_leverage else scheme.layout(n, key, classes)
     plan = Plan(splits, measure=measure, keep=inputs.flag("keep", keep))
-    results = [run(_PROGRAM, request, plan) for request in requests]
+    results = [run(_PROGRAM, each, plan) for each in requests]
     return best_candidate(results) if is_search else results[0]
 
 
@@ -80,9 +76,9 @@ def ridge_cv(
 ) -> CrossValidation:
     """`elastic_net_cv` with `l1_ratio=0`.
 
-    With `folds=LeaveOneOut()`, no bounds and the default solver, one factorisation gives every
-    held-out error. Those are exact for refits that keep two things as they are on all rows: the
-    scales of the columns, and the penalty's size against the *sum* of squares. The intercept is
-    refitted. To standardise each training set afresh instead, pass `folds=len(y)`.
+    With `folds=LeaveOneOut()`, Gaussian loss, no bounds and the default solver, one factorisation
+    gives every held-out error. Those are exact for refits that keep two things as they are on all
+    rows: the scales of the columns, and the penalty's size against the *sum* of squares. The
+    intercept is refitted. To standardise each training set afresh instead, pass `folds=len(y)`.
     """
     return elastic_net_cv(X, y, lambdas, l1_ratio=0.0, **options)

@@ -14,7 +14,7 @@ def _pairs(group: Array, score: Array, high: Array, low: Array) -> tuple[Array, 
     group, score, high, low = lax.sort((group, score, high, low), num_keys=2)
     changes = (group[1:] != group[:-1]) | (score[1:] != score[:-1])
     tie = jnp.append(0, jnp.cumsum(changes))
-    # Within a run of ties, the inclusive sum from each end counts every member once and i twice.
+    # The running sum counts the ties up to a row in full, and the later ones not at all.
     tied_before = running_sum(low, tie)
     tied_after = running_sum(low[::-1], -tie[::-1])[::-1] - low
     up_to = running_sum(low, group)
@@ -29,7 +29,7 @@ def auc(score: Array, y: Array, weights: Array) -> Array:
 
 
 def concordance(score: Array, y: Array, weights: Array, strata: Array | None) -> Array:
-    """Harrell's C: of each event and each row still at risk after it, the event should score higher.
+    """Harrell's C: how often an event scores higher than a row still at risk after it.
 
     Times are replaced by ranks. Any two ranks first differ in one binary digit, so counting pairs
     digit by digit takes O(n log^2 n) rather than n^2 operations.

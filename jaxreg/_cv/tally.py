@@ -37,7 +37,7 @@ class Tally(NamedTuple):
         return Tally(self.terms + other.terms, weight, self.mean + share * gap, spread)
 
     def as_one_term(self, counted: Array) -> "Tally":
-        """This tally's mean as a single term of another tally, at the lambdas that are `counted`."""
+        """This tally's mean as a single term of another tally, where it is `counted`."""
         weight = jnp.where(counted, self.weight, 0)
         mean = jnp.where(counted, self.mean, 0)
         return Tally((weight > 0).astype(mean.dtype), weight, mean, jnp.zeros_like(mean))

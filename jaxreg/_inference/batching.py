@@ -8,9 +8,6 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jaxreg._base import inputs
-from jaxreg._base.inputs import ArrayLike
-
 R = TypeVar("R")
 
 
@@ -20,14 +17,6 @@ class Argument(NamedTuple):
     name: str
     value: Any
     ndim: int  # for one fit
-
-
-def rows_like(X: ArrayLike, p: int) -> Any:
-    """X as rows of p columns, perhaps with batch axes."""
-    rows = inputs.numbers("X", X)
-    if rows.ndim < 2 or rows.shape[-1] != p:
-        raise ValueError(f"X must have shape (rows, {p}) as in the fit, not {rows.shape}.")
-    return rows
 
 
 def per_fit(function: Callable[..., R], fit: Any, *arguments: Argument, **options: Any) -> R:

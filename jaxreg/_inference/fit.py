@@ -16,7 +16,7 @@ from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import Rule, finite
 from jaxreg._base.status import Status
 from jaxreg._inference import collinearity, diagnostics, sandwich, wald
-from jaxreg._inference.batching import Argument, derived, per_fit, rows_like
+from jaxreg._inference.batching import Argument, derived, per_fit
 from jaxreg._inference.design import Basis
 from jaxreg._inference.distributions import StudentT
 from jaxreg._inference.reports import HypothesisTest, Inflation, Influence
@@ -221,7 +221,7 @@ class Fit(abc.ABC):
         return self._argument("level", checked(_LEVEL, inputs.scalar("level", level)), 0)
 
     def _new_rows(self, X: ArrayLike) -> Argument:
-        return self._argument("X", rows_like(X, self._n_columns), 2)
+        return self._argument("X", inputs.new_rows(X, self._n_columns), 2)
 
     def _own_rows(self, X: ArrayLike) -> Argument:
         self._require_plain_rows("Influence or a robust covariance")

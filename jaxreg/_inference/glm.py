@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -138,13 +137,8 @@ def glm(
         offset = inputs.offset("offset", offset, len(design), family.n_outputs(response))
     sample = Sample.of(design, response, weights, offset, intercept)
     sample = dataclasses.replace(sample, intercept=sample.intercept and family.has_intercept)
-
-    def cast(leaf: Any) -> Any:
-        array = inputs.numbers("family", leaf)
-        is_real = jnp.issubdtype(array.dtype, jnp.floating) or not array.ndim
-        return inputs.as_dtype(array, sample.X.dtype) if is_real else array
-
-    model = jax.tree.map(cast, _Model(family, _dispersion(dispersion, family)))
+    model = _Model(family, _dispersion(dispersion, family))
+    model = inputs.parameters("family", model, sample.X.dtype)
     fit = _PROGRAM(sample, model)
     if not inputs.is_traced(fit.status) and (status := Status(int(fit.status))):
         nothing = "y must hold an event or a count in some row of positive weight."

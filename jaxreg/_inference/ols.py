@@ -61,7 +61,7 @@ def _fit(sample: Sample, mend: bool) -> LinearFit:
     return blank_if_bad(status, fit)
 
 
-_COMPLETE = Program(functools.partial(_fit, mend=True))
+_COMPLETE = Program(functools.partial(_fit, mend=True), forward_mode=True)
 _HOPEFUL = Program(functools.partial(_fit, mend=False))
 
 

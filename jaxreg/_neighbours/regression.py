@@ -12,7 +12,7 @@ from jaxreg._base.inputs import ArrayLike
 from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import first_broken
 from jaxreg._base.status import Status
-from jaxreg._inference.batching import Argument, per_fit, rows_like
+from jaxreg._inference.batching import Argument, per_fit
 from jaxreg._inference.sample import LEAST_SQUARES_RULES, raise_if_bad
 from jaxreg._neighbours.metric import candidates
 from jaxreg._neighbours.search import block_size, neighbour_means
@@ -33,7 +33,7 @@ class Neighbours:
 
     def predict(self, X: ArrayLike) -> Array:
         """(m,) the mean y of the k nearest rows to each row of X; NaN where that is not finite."""
-        rows = rows_like(X, self.X.shape[-1])
+        rows = inputs.new_rows(X, self.X.shape[-1])
         return per_fit(_predict, self, Argument("X", inputs.as_dtype(rows, self.X.dtype), 2))
 
 

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -137,10 +136,6 @@ def make_request(
             None if value is None else inputs.as_dtype(check(name, value, *args, **options), dtype)
         )
 
-    def parameter(value: Any) -> Any:
-        array = inputs.numbers("Each parameter of family", value)
-        return array if array.ndim and array.dtype.kind in "iu" else inputs.as_dtype(array, dtype)
-
     if tol is None:
         # On ill-conditioned data, first-order methods stop much further from the optimum than
         # pivoting does at the same violation.
@@ -148,7 +143,7 @@ def make_request(
         tol = double if dtype == np.float64 else 1e-4
     return Request(
         y=inputs.as_dtype(response, dtype),
-        family=jax.tree.map(parameter, family),
+        family=inputs.parameters("family", family, dtype),
         weights=optional(inputs.vector, "weights", weights, n, "row"),
         offset=optional(inputs.offset, "offset", offset, n, family.n_outputs(response)),
         lambdas=None if lambdas is None else inputs.as_dtype(_lambdas(lambdas), dtype),

@@ -99,9 +99,7 @@ class Path:
             coef, intercept = coef[..., None], intercept[..., None]
         if not self.has_lambda_axis:
             coef, intercept = coef[..., None, :, :], intercept[..., None, :]
-        rows, (p, outputs) = inputs.numbers("X", X), coef.shape[-2:]
-        if rows.ndim < 2 or rows.shape[-1] != p:
-            raise ValueError(f"X must have shape (rows, {p}) as in the fit, not {rows.shape}.")
+        rows, outputs = inputs.new_rows(X, coef.shape[-2]), coef.shape[-1]
         design = inputs.as_dtype(rows, inputs.float_dtype(rows, coef))
         eta = jnp.einsum("...np,...kpc->...nkc", design, coef, precision="highest")
         eta += intercept[..., None, :, :]

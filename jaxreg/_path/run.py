@@ -1,9 +1,8 @@
 """Run a fit, and in a plain call turn its status into an error or a warning."""
 
 import dataclasses
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
-import jax
 import numpy as np
 from jax import Array
 
@@ -25,28 +24,10 @@ class _Result(Protocol):
 R = TypeVar("R", bound=_Result)
 
 
-@jax.custom_jvp
-def _not_differentiable(arguments: dict[str, Any]) -> dict[str, Any]:
-    return arguments
-
-
-@_not_differentiable.defjvp
-def _(primals: Any, tangents: Any) -> NoReturn:
-    # Forward mode would otherwise run through the solver's loops and give a wrong number.
-    raise NotImplementedError(
-        "Penalised fits have no derivatives. Wrap their inputs in jax.lax.stop_gradient."
-    )
-
-
 def run(program: Program[R], request: Request, *rest: Any) -> R:
     # The code that mends a first attempt is seldom needed, and is a third of the compile time. A
     # plain call can look at the status first.
     hopeful = may_need_mending(request) and is_plain_call(request, rest)
-    traced = {
-        name: v for name, v in vars(request).items() if any(map(is_traced, jax.tree.leaves(v)))
-    }
-    if traced:
-        request = dataclasses.replace(request, **_not_differentiable(traced))
     result = program(dataclasses.replace(request, mend=not hopeful), *rest)
     if hopeful and (np.asarray(result.status) == Status.NOT_CONVERGED).any():
         result = program(request, *rest)
@@ -73,7 +54,7 @@ def _announce(request: Request, lambdas: Array, status: Array) -> None:
         (
             Status.UNDEFINED_SCORE,
             "A held-out score is undefined",
-            "A split without an AUC or a concordance is left out, and a mean of NaN is never chosen.",
+            "A split without an AUC or concordance is left out, and NaN is never chosen.",
         ),
         (
             Status.SEPARATED,

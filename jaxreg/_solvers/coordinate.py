@@ -93,7 +93,7 @@ def _extrapolate(history: Array) -> Array:
 
 
 def search(hessian: Array, penalty: Penalty, at: Iterate, point: Point, move: Array) -> Point:
-    """The best of `point` and some fractions of `move` from it, each stopped at kinks and bounds."""
+    """The best of `point` and fractions of `move` from it, each stopped at kinks and bounds."""
     coef, has_kink = point.coef, at.lam * penalty.l1 > 0
     inward = -penalty.inner(coef, move)
     room = jnp.where(has_kink & (inward > 0), penalty.inner(coef, coef) / inward, jnp.inf)

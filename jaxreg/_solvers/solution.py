@@ -33,5 +33,5 @@ class Solution(NamedTuple):
         return Solution(*(jnp.where(where, b.T, a.T).T for a, b in zip(self, new, strict=True)))
 
 
-# (narrow problem, penalty, lambdas in falling order, a feasible start, iterations allowed per lambda)
+# (narrow problem, penalty, lambdas in falling order, a feasible start, steps allowed per lambda)
 Solver: TypeAlias = Callable[[Any, Penalty, Array, Array, Array], Solution]
