@@ -99,6 +99,14 @@ def test_flat_directions_are_not_taken_for_separation():
         assert jaxreg.lasso(X, y, 1e-5, family="multinomial", penalty_factor=factors).status == 0
 
 
+def test_multinomial_folds_stay_accurate_at_small_lambdas():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 40)) + 0.5 * rng.normal(size=(2000, 1))
+    y = response_for("multinomial", rng, X, outputs=5)
+    cv = jaxreg.lasso_cv(X, y, family="multinomial", folds=5)
+    assert family_violation("multinomial", X, y, cv.path, l1_ratio=1).max() <= 1e-5
+
+
 def test_large_counts_in_float32():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(500, 4))

@@ -54,6 +54,20 @@ def _build(hessian: Array, ridge: Array) -> _Model:
     )
 
 
+def _hold_class_sums(hessian: Array, penalty: Penalty, lam: Array) -> Array:
+    """Add curvature along the moves that shift an unpenalised column alike in every class.
+
+    They change neither loss nor gradient, so rounding would let the coefficients drift along them
+    until few digits are left.
+    """
+    loose = (
+        (lam * (penalty.l1 + penalty.l2) == 0) & jnp.isinf(penalty.lower) & jnp.isinf(penalty.upper)
+    )
+    bend = jnp.where(loose, diagonal(hessian), 0).reshape(penalty.outputs, -1).min(0)
+    column = jnp.arange(len(hessian)) % len(bend)
+    return hessian + jnp.where(column[:, None] == column, bend[column], 0)
+
+
 def _step(penalty: Penalty, model: _Model, at: Iterate) -> tuple[_Model, Array]:
     """Minimise the quadratic model about `at`, with the L1 term and the bounds exact."""
     (tableau, unit, drift, secants, asked, expected), coef, lam = model, at.coef, at.lam
@@ -129,6 +143,8 @@ def solve(
 ) -> Solution:
     def step(memory: tuple[Age, _Model], at: Iterate) -> tuple[tuple[Age, _Model], Array]:
         def build(hessian: Array, lam: Array) -> _Model:
+            if penalty.outputs > 1:
+                hessian = _hold_class_sums(hessian, penalty, lam)
             return _build(hessian, lam * penalty.l2 + at.damping)
 
         price = _price(problem, at.coef)
