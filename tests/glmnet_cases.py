@@ -123,6 +123,9 @@ def family_cases():
         common = {"family": family, "n_lambdas": 10, "lambda_min_ratio": 0.01}
         found[f"{name}-plain"] = Case(X, y, common | {"l1_ratio": 1.0})
         found[f"{name}-everything"] = Case(X, y, common | options, folds, measures)
+        if name in ("binomial", "multinomial", "mgaussian"):
+            raw = options | {"standardize": False, "intercept": False}
+            found[f"{name}-raw"] = Case(X + 0.5, y, common | raw)
     # glmnet leaves the offset out of its concordance.
     options = common | {"l1_ratio": 1.0, "weights": every["weights"]}
     found["efron-weights"] = Case(X, y, options, folds, ("concordance",))

@@ -55,6 +55,7 @@ def per_problem(function: F) -> F:
 def each(function: Callable[[Array], T], stack: Array, entries: int = 1) -> T:
     """`vmap(function)(stack)` in bounded memory, when one call works on `entries` numbers."""
     most = max((2**20 if on_cpu() else 2**26) // entries, 1)
+    function = _traced_with(True, function)
     if len(stack) <= most:
         return jax.vmap(function)(stack)
     # Batches of equal size compile once.

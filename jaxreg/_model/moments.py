@@ -46,11 +46,11 @@ class Moments:
         return self + Moments(-part.weight, part.anchor, part.shift, -part.scatter)
 
 
-def _centre(values: Array, weights: Array, anchor: Array) -> Moments:
+def _centre(values: Array, weights: Array, roots: Array, anchor: Array) -> Moments:
     """Moments of `values`, measured from `anchor`, with a square root in place of the scatter."""
     weight = total(weights)
     shift = once(ratio(combine_rows(weights, values), weight))
-    return Moments(weight, anchor, shift, (values - shift) * once(jnp.sqrt(weights))[:, None])
+    return Moments(weight, anchor, shift, (values - shift) * once(roots)[:, None])
 
 
 def _square(root: Moments) -> Moments:
@@ -59,6 +59,8 @@ def _square(root: Moments) -> Moments:
 
 def moments_of(data: Data, rows: Rows) -> Moments:
     shrink = 1 / power_of_two(data.size)
+    # Outside the loop, because JAX 0.10 would take each root again for every column.
+    all_roots = jnp.sqrt(data.weights)
 
     def centred_chunk(first: Array) -> Moments:
         chunk = rows.chunk(data, first)
@@ -68,7 +70,8 @@ def moments_of(data: Data, rows: Rows) -> Moments:
         counted = once(chunk.weights > 0)[:, None]
         x = jnp.where(counted, chunk.X * shrink[:-1] - anchor[:-1], 0)
         y = jnp.where(counted, chunk.y[:, None] * shrink[-1] - anchor[-1], 0)
-        return _centre(jnp.concatenate([once(x), once(y)], axis=1), chunk.weights, anchor)
+        roots = jnp.take(all_roots, chunk.index, mode="clip") * (chunk.position < rows.stop)
+        return _centre(jnp.concatenate([once(x), once(y)], axis=1), chunk.weights, roots, anchor)
 
     zeros = jnp.zeros_like(shrink)
     empty = Moments(zeros[0], zeros, zeros, jnp.zeros(2 * shrink.shape, shrink.dtype))
@@ -79,7 +82,7 @@ def pool(blocks: Moments, included: Array) -> Moments:
     """The sum of the `included` members of a stack of moments. Nothing is subtracted."""
     weights = jnp.where(included, blocks.weight, 0)
     anchor = entry(blocks.anchor, argmax_abs(weights))
-    between = _centre((blocks.anchor - anchor) + blocks.shift, weights, anchor)
+    between = _centre((blocks.anchor - anchor) + blocks.shift, weights, jnp.sqrt(weights), anchor)
 
     def add(k: Array, scatter: Array) -> Array:
         gap = entry(between.scatter, k)
