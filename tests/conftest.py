@@ -1,19 +1,17 @@
 import gc
-from pathlib import Path
 
 import jax
 import pytest
 
-from jaxreg._base import control
+from jaxreg._base import code_memory, control
 
 jax.config.update("jax_enable_x64", True)
 
 
 @pytest.fixture(autouse=True)
 def room_to_compile():
-    """Each compiled kernel maps memory, and XLA crashes at Linux's default of 65,530 mappings."""
-    mappings = Path("/proc/self/maps")
-    if mappings.exists() and mappings.read_bytes().count(b"\n") > 40_000:
+    """jaxreg frees its own programs, but the tests compile many around them."""
+    if code_memory.mappings() > code_memory.MOST_MAPPINGS:
         jax.clear_caches()
         gc.collect()
 

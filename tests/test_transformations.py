@@ -12,6 +12,7 @@ from problems import regression
 
 import jaxreg
 from jaxreg import Status
+from jaxreg._base import code_memory
 
 
 def batch(count, n, p):
@@ -82,6 +83,18 @@ def test_derivatives_are_refused_rather_than_wrong():
         jax.jvp(lambda lam: jaxreg.lasso(X, y, lam).coef, (0.1,), (1.0,))
     with pytest.raises(NotImplementedError, match="stop_gradient"):
         jax.grad(jax.jit(lambda y: jaxreg.lasso(X, y, 0.1).intercept))(y)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits mappings")
+def test_old_programs_are_dropped_before_mappings_run_out(monkeypatch):
+    monkeypatch.setattr(code_memory, "MOST_MAPPINGS", 0)
+    counts = []
+    for n in (11, 12, 13):
+        jaxreg.lasso(*regression(n, 3))
+        counts.append(code_memory.mappings())
+    code_memory.make_room()
+    one_program = counts[2] - code_memory.mappings()
+    assert one_program > 50 and counts[2] - counts[1] < one_program / 2
 
 
 def test_new_values_do_not_recompile(caplog):

@@ -13,6 +13,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from jaxreg._base import control
+from jaxreg._base.code_memory import evictable, make_room
 from jaxreg._base.inputs import as_dtype, is_traced
 from jaxreg._base.numeric import entry
 
@@ -50,8 +51,12 @@ class Program(Generic[R]):
     def __init__(self, function: Callable[..., R], *, forward_mode: bool = False) -> None:
         """`forward_mode` says that differentiating through `function` gives the right answer."""
 
+        def noting_trace(*args: Any) -> R:
+            self._compiled_lately = True
+            return function(*args)
+
         def for_any_batch(*args: Any) -> R:
-            return control.per_problem(function)(*args)
+            return control.per_problem(noting_trace)(*args)
 
         def for_span(start: Array, args: Any, length: int, batched: tuple[bool, ...]) -> R:
             leaves, structure = jax.tree.flatten(args)
@@ -62,14 +67,19 @@ class Program(Generic[R]):
 
             return lax.map(member, start + jnp.arange(length, dtype=jnp.int32))
 
-        self._forward_mode = forward_mode
-        self._nested = jax.jit(for_any_batch)
-        self._outermost = jax.jit(function, compiler_options=_CPU_OPTIONS)
-        self._span = jax.jit(for_span, static_argnums=(2, 3), compiler_options=_CPU_OPTIONS)
+        self._forward_mode, self._compiled_lately = forward_mode, False
+        self._nested = evictable(jax.jit(for_any_batch))
+        self._outermost = evictable(jax.jit(noting_trace, compiler_options=_CPU_OPTIONS))
+        self._span = evictable(
+            jax.jit(for_span, static_argnums=(2, 3), compiler_options=_CPU_OPTIONS)
+        )
         self._transformable = custom_vmap(self._nested)
         self._transformable.def_vmap(self._batch)
 
     def __call__(self, *args: Any) -> R:
+        if self._compiled_lately:  # counting the mappings takes too long for every call
+            self._compiled_lately = False
+            make_room()
         if not self._forward_mode:
             args = jax.tree.map(lambda x: _not_differentiable(x) if is_traced(x) else x, args)
         if not control.on_cpu():
