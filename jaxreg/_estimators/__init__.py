@@ -1,0 +1,3 @@
+"""Stateful wrappers: formulas, data frames, summaries and plots."""
+
+__all__: list[str] = []

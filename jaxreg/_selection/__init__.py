@@ -1,0 +1,3 @@
+"""Choosing among models, and inference after the choice."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Saving and loading results."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Fits to rows that come in chunks, or lie on several devices."""
+
+__all__: list[str] = []
