@@ -77,14 +77,6 @@ def test_nested_vmap_over_options():
     np.testing.assert_allclose(grid[1], jaxreg.lasso(X, y, lambdas).coef, atol=1e-6)
 
 
-def test_derivatives_are_refused_rather_than_wrong():
-    X, y = regression(40, 6)
-    with pytest.raises(NotImplementedError, match="stop_gradient"):
-        jax.jvp(lambda lam: jaxreg.lasso(X, y, lam).coef, (0.1,), (1.0,))
-    with pytest.raises(NotImplementedError, match="stop_gradient"):
-        jax.grad(jax.jit(lambda y: jaxreg.lasso(X, y, 0.1).intercept))(y)
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits mappings")
 def test_old_programs_are_dropped_before_mappings_run_out(monkeypatch):
     monkeypatch.setattr(code_memory, "MOST_MAPPINGS", 0)

@@ -19,6 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 _together = contextvars.ContextVar("together", default=False)
+_differentiating = contextvars.ContextVar("differentiating", default=False)
 
 
 def on_cpu() -> bool:
@@ -27,35 +28,66 @@ def on_cpu() -> bool:
 
 
 def lockstep() -> bool:
-    """Whether the code being traced is for a batch that advances together."""
-    return _together.get() or not on_cpu()
+    """Whether the code being traced is for a batch that advances together, or may be."""
+    return _together.get() or differentiating() or not on_cpu()
 
 
-def _traced_with(together: bool, function: Callable[..., T]) -> Callable[..., T]:
-    def call(*args: Any) -> T:
-        token = _together.set(together)
+def differentiating() -> bool:
+    """Whether the code being traced will be differentiated, and so must have no open loops."""
+    return _differentiating.get()
+
+
+def _traced_with(flag: contextvars.ContextVar[bool], value: bool, function: F) -> F:
+    def call(*args: Any) -> Any:
+        token = flag.set(value)
         try:
             return function(*args)
         finally:
-            _together.reset(token)
+            flag.reset(token)
 
-    return call
+    return cast(F, call)
+
+
+def for_derivatives(function: F) -> F:
+    return _traced_with(_differentiating, True, function)
+
+
+def for_values(function: F) -> F:
+    return _traced_with(_differentiating, False, function)
+
+
+def constant(function: Callable[[], T]) -> T:
+    """`function()` in its quickest form, which has no derivatives."""
+    if not differentiating():
+        return function()
+    alone = for_values(_traced_with(_together, False, function))
+    program, shapes = jax.make_jaxpr(alone, return_shape=True)()
+    run = per_problem(lambda consts: jax.core.eval_jaxpr(program.jaxpr, consts))
+    results = run(lax.stop_gradient(program.consts))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def recomputed(function: F) -> F:
+    """Have reverse mode run `function` again, rather than keep what it works out on the way."""
+    return cast(F, jax.checkpoint(function, prevent_cse=False)) if differentiating() else function
 
 
 def in_lockstep(function: F, axis_name: str) -> F:
     """`vmap(function)`, advancing together on any device."""
-    return cast(F, jax.vmap(_traced_with(True, function), axis_name=axis_name))
+    return cast(F, jax.vmap(_traced_with(_together, True, function), axis_name=axis_name))
 
 
 def per_problem(function: F) -> F:
     """On a CPU, make `vmap(function)` a loop. `function` must not close over batched values."""
-    return cast(F, sequential_vmap(_traced_with(False, function))) if on_cpu() else function
+    if not on_cpu():
+        return function
+    return cast(F, sequential_vmap(_traced_with(_together, False, function)))
 
 
 def each(function: Callable[[Array], T], stack: Array, entries: int = 1) -> T:
     """`vmap(function)(stack)` in bounded memory, when one call works on `entries` numbers."""
     most = max((2**20 if on_cpu() else 2**26) // entries, 1)
-    function = _traced_with(True, function)
+    function = recomputed(_traced_with(_together, True, function))
     if len(stack) <= most:
         return jax.vmap(function)(stack)
     # Batches of equal size compile once.
@@ -90,6 +122,8 @@ def once_if(condition: Array, update: Callable[[T], T], state: T) -> T:
 
     This is a loop of at most one turn because `lax.cond` copies the buffers that it passes on.
     """
+    if differentiating():
+        return lax.cond(any_in_batch(condition), recomputed(update), lambda state: state, state)
     return lax.while_loop(
         lambda carry: carry[0],
         lambda carry: (~carry[0], update(carry[1])),

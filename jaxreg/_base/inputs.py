@@ -22,6 +22,10 @@ def is_traced(x: Any) -> bool:
     return isinstance(x, jax.core.Tracer)
 
 
+def any_traced(*trees: Any) -> bool:
+    return any(map(is_traced, jax.tree.leaves(trees)))
+
+
 def numbers(name: str, value: Any) -> Any:
     """`value` as a NumPy or JAX array of real numbers, with its data left where it is."""
     if not isinstance(value, Array):

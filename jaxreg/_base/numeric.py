@@ -1,5 +1,6 @@
 """Array primitives that are more exact or quicker than their plain JAX forms."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -23,6 +24,25 @@ def ratio(numerator: Array | float, denominator: Array) -> Array:
     """The quotient, or 0 where the denominator is 0."""
     zero = denominator == 0
     return jnp.where(zero, 0, numerator / jnp.where(zero, 1, denominator))
+
+
+@jax.custom_jvp
+def square_root(x: Array) -> Array:
+    """With a slope of 0 at 0, where an infinite one would make every derivative NaN."""
+    return jnp.sqrt(x)
+
+
+square_root.defjvps(lambda tangent, root, _: tangent * ratio(0.5, root))
+
+
+def blank_if(bad: Array, values: Array) -> Array:
+    """NaN if `bad`, in the derivatives too."""
+    return values * jnp.where(bad, jnp.nan, 1).astype(values.dtype)
+
+
+def present(weights: Array) -> Array:
+    """The same weights. A row of weight 0 is absent from the derivatives too."""
+    return jnp.where(weights == 0, 0, weights)
 
 
 def entry(x: Array, index: Array) -> Array:

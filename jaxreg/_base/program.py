@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,9 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jaxreg._base import control
+from jaxreg._base import control, implicit
 from jaxreg._base.code_memory import evictable, make_room
-from jaxreg._base.inputs import as_dtype, is_traced
+from jaxreg._base.inputs import any_traced, as_dtype
 from jaxreg._base.numeric import entry
 
 R = TypeVar("R")
@@ -29,34 +29,23 @@ _probe = jax.jit(lambda: 0)
 
 def is_plain_call(*args: Any) -> bool:
     """Whether the arguments are concrete, and no `jit` or loop is being traced around the call."""
-    return not any(map(is_traced, jax.tree.leaves(args))) and not is_traced(_probe())
-
-
-@jax.custom_jvp
-def _not_differentiable(x: Array) -> Array:
-    return x
-
-
-@_not_differentiable.defjvp
-def _(primals: Any, tangents: Any) -> NoReturn:
-    # Forward mode would otherwise run through a solver's loops and give a wrong number.
-    raise NotImplementedError(
-        "This fit has no derivatives. Wrap its inputs in jax.lax.stop_gradient."
-    )
+    return not any_traced(args) and not any_traced(_probe())
 
 
 class Program(Generic[R]):
     """A jitted `function` of pytrees. On a CPU, `vmap` over concrete arrays uses every core."""
 
-    def __init__(self, function: Callable[..., R], *, forward_mode: bool = False) -> None:
-        """`forward_mode` says that differentiating through `function` gives the right answer."""
+    def __init__(self, function: Callable[..., R], *, differentiable: bool = False) -> None:
+        """A `differentiable` function has derivatives when `control.differentiating()`."""
 
         def noting_trace(*args: Any) -> R:
             self._compiled_lately = True
             return function(*args)
 
+        for_values = control.for_values(noting_trace)
+
         def for_any_batch(*args: Any) -> R:
-            return control.per_problem(noting_trace)(*args)
+            return control.per_problem(for_values)(*args)
 
         def for_span(start: Array, args: Any, length: int, batched: tuple[bool, ...]) -> R:
             leaves, structure = jax.tree.flatten(args)
@@ -67,24 +56,33 @@ class Program(Generic[R]):
 
             return lax.map(member, start + jnp.arange(length, dtype=jnp.int32))
 
-        self._forward_mode, self._compiled_lately = forward_mode, False
+        self._differentiable, self._compiled_lately = differentiable, False
         self._nested = evictable(jax.jit(for_any_batch))
-        self._outermost = evictable(jax.jit(noting_trace, compiler_options=_CPU_OPTIONS))
+        self._outermost = evictable(jax.jit(for_values, compiler_options=_CPU_OPTIONS))
         self._span = evictable(
             jax.jit(for_span, static_argnums=(2, 3), compiler_options=_CPU_OPTIONS)
         )
-        self._transformable = custom_vmap(self._nested)
-        self._transformable.def_vmap(self._batch)
+        self._for_derivatives = evictable(jax.jit(control.for_derivatives(noting_trace)))
+        batchable = custom_vmap(self._nested)
+        batchable.def_vmap(self._batch)
+        self._transformable = jax.custom_jvp(lambda *args: batchable(*args))
+        self._transformable.defjvp(self._jvp, symbolic_zeros=True)
 
     def __call__(self, *args: Any) -> R:
         if self._compiled_lately:  # counting the mappings takes too long for every call
             self._compiled_lately = False
             make_room()
-        if not self._forward_mode:
-            args = jax.tree.map(lambda x: _not_differentiable(x) if is_traced(x) else x, args)
-        if not control.on_cpu():
-            return self._nested(*args)
-        return self._outermost(*args) if is_plain_call(args) else self._transformable(*args)
+        if not is_plain_call(args):
+            return self._transformable(*args)
+        return self._outermost(*args) if control.on_cpu() else self._nested(*args)
+
+    def _jvp(self, primals: tuple[Any, ...], tangents: Any) -> tuple[R, R]:
+        if not self._differentiable:
+            # Forward mode would otherwise run through a solver's loops and give a wrong number.
+            raise NotImplementedError(
+                "This function has no derivatives. Wrap its inputs in jax.lax.stop_gradient."
+            )
+        return implicit.jvp(self._for_derivatives, primals, tangents)
 
     def _batch(self, size: int, batched: list[Any], *args: Any) -> tuple[R, Any]:
         leaves, flags = jax.tree.leaves(args), tuple(jax.tree.leaves(batched))
@@ -93,7 +91,7 @@ class Program(Generic[R]):
             for x, each in zip(leaves, flags, strict=True)
         )
         threads = min(_cores(), size) if entries <= _MOST_ENTRIES_PER_THREAD else 1
-        if threads > 1 and is_plain_call(args):
+        if threads > 1 and control.on_cpu() and is_plain_call(args):
             # XLA runs a program's loops on one core, but it runs programs from two threads at once.
             length = -(-size // threads)
             args = jax.device_put(jax.tree.map(_aligned, args))

@@ -30,7 +30,8 @@ def _reduce(x: Array, combine: Callable[[Array, Array], Array], initial: float, 
 
 def total(x: Array, axis: int = -1) -> Array:
     """The sum along `axis`; for booleans, the count."""
-    if x.dtype == jnp.float32 and x.shape[axis] > _LONGEST_RUN:
+    is_long = x.dtype == jnp.float32 and x.shape[axis] > _LONGEST_RUN
+    if is_long or (control.differentiating() and x.dtype != bool):
         return x.sum(axis)
     return _reduce(x.astype(jnp.int32) if x.dtype == bool else x, lax.add, 0, axis)
 

@@ -17,7 +17,7 @@ from jaxreg._path.api import request_with_defaults
 from jaxreg._path.run import run
 from jaxreg._path.strategy import is_closed_form
 
-_PROGRAM = Program(cross_validate)
+_PROGRAM = Program(cross_validate, differentiable=True)
 
 
 def elastic_net_cv(

@@ -1,13 +1,15 @@
 """Fit and score every split, then the whole data, in one loop."""
 
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._base import control
-from jaxreg._base.numeric import eps
+from jaxreg._base import control, implicit
+from jaxreg._base.numeric import blank_if, eps
 from jaxreg._base.pytree import select
 from jaxreg._base.status import Status
 from jaxreg._cv.measures import higher_is_better, is_by_row
@@ -22,8 +24,10 @@ from jaxreg._path import driver, strategy
 from jaxreg._path.objective import Objective
 from jaxreg._path.report import make_path, solver_status
 from jaxreg._path.request import Request
-from jaxreg._solvers import proximal_gradient
+from jaxreg._solvers import hat_matrix, proximal_gradient
 from jaxreg._solvers.solution import Solution
+
+T = TypeVar("T")
 
 _MOST_ABREAST = 16  # splits solved together
 _AXIS = "jaxreg splits"
@@ -85,35 +89,71 @@ def _by_refitting(request: Request, data: Data, plan: Plan, splits: Splits) -> _
         by_split = total.by_split.merge(tally.as_one_term(defined))
         return _Scores(by_split, total.by_row.merge(tally), status, kept), None
 
-    def turn(index: Array, carry: tuple[driver.Fit, _Scores]) -> tuple[driver.Fit, _Scores]:
-        # Numbers from `count` on stand for all rows, so the last fit of the last turn is the path.
-        if abreast == 1:
-            fit, trained, status = train(index)
-            return fit, add(carry[1], (index, trained, status))[0]
+    def advance(index: Array) -> tuple[Array, driver.Fit, Trained, Array]:
+        """The splits of one turn. Numbers from `count` on stand for all rows."""
         numbers = index * abreast + jnp.arange(abreast, dtype=jnp.int32)
-        fits, trained, status = control.in_lockstep(train, _AXIS)(numbers)
-        scores, _ = lax.scan(add, carry[1], (numbers, trained, status))
-        return jax.tree.map(lambda stack: stack[-1], fits), scores
+        if abreast > 1:
+            return numbers, *control.in_lockstep(train, _AXIS)(numbers)
+        fit, trained, status = jax.tree.map(lambda values: values[None], train(index))
+        return numbers, fit, trained, status
+
+    def in_turns(update: Callable[[T, Any], tuple[T, None]], start: T) -> tuple[driver.Fit, T]:
+        """The fit to all rows, which is the last, and what `update` makes of each split."""
+
+        def turn(index: Array, carry: tuple[driver.Fit, T]) -> tuple[driver.Fit, T]:
+            numbers, fits, trained, status = advance(index)
+            result, members = carry[1], (numbers, trained, status)
+            if abreast == 1:
+                result = update(result, jax.tree.map(lambda stack: stack[0], members))[0]
+            else:
+                result = lax.scan(update, result, members)[0]
+            return jax.tree.map(lambda stack: stack[-1], fits), result
+
+        effective_df = lambdas if strategy.is_closed_form(request) else None
+        fit = driver.Fit(Solution.empty(lambdas, len(whole.penalty.l1)), effective_df)
+        return lax.fori_loop(jnp.int32(0), splits.count // abreast + 1, turn, (fit, start))
 
     lambdas = grid.lambdas
-    effective_df = lambdas if strategy.is_closed_form(request) else None
-    fit = driver.Fit(Solution.empty(lambdas, len(whole.penalty.l1)), effective_df)
-    start = (fit, _no_scores(request, plan, lambdas, len(splits.order)))
-    fit, scores = lax.fori_loop(jnp.int32(0), splits.count // abreast + 1, turn, start)
-    return _Outcome(whole, grid, fit, scores)
+    scores = _no_scores(request, plan, lambdas, len(splits.order))
+    if not control.differentiating():
+        return _Outcome(whole, grid, *in_turns(add, scores))
+
+    # All splits are solved first. Each is then set up again, with derivatives, and scored.
+    def collect(stacks: Any, member: tuple[Array, Trained, Array]) -> tuple[Any, None]:
+        split, trained, status = member
+        pairs = zip(stacks, (trained.coef, status), strict=True)
+        return tuple(stack.at[split].set(new, mode="drop") for stack, new in pairs), None
+
+    def rescore(total: _Scores, member: tuple[Array, Array, Array]) -> tuple[_Scores, None]:
+        split, coef, status = member
+        objective, _, moments, test_moments = trainer(split)
+        coef = driver.differentiable(request, objective, lambdas, coef)
+        return add(total, (split, Trained(coef, objective.scaling, moments, test_moments), status))
+
+    shape = (len(splits.test), len(lambdas))
+    empty = jnp.zeros((*shape, len(whole.penalty.l1)), lambdas.dtype), jnp.zeros(shape, jnp.int32)
+    fit, solved = control.constant(lambda: in_turns(collect, empty))
+    numbers = jnp.arange(len(splits.test), dtype=jnp.int32)
+    scores, _ = lax.scan(control.recomputed(rescore), scores, (numbers, *solved))
+    return _Outcome(whole, grid, driver.with_derivatives(request, whole, lambdas, fit), scores)
 
 
 def _by_leverage(request: Request, data: Data, plan: Plan) -> _Outcome:
     """Ridge's leave-one-out: each residual over one less its row's leverage."""
     whole = driver.full_objective(request, data)
     grid = driver.make_grid(request, whole)
-    solution, _, spectrum = fit = driver.solve(request, whole, grid.lambdas)
+    solution, _, spectrum = fit = driver.fit(request, whole, grid.lambdas)
     assert spectrum is not None
 
     def predict(chunk: Chunk) -> Array:
         x, y = whole.scaling.x, request.y[chunk.index]
-        leverage = spectrum.leverage((chunk.X - x.centre) * x.inverse_norm) + request.intercept
-        left = 1 - chunk.weights * leverage
+        rows = (chunk.X - x.centre) * x.inverse_norm
+        leverage = control.constant(lambda: chunk.weights * spectrum.leverage(rows))
+        if control.differentiating():
+            diagonal = functools.partial(hat_matrix.diagonal, strategy.kept_from_kernel(request))
+            given = whole.problem, whole.penalty, grid.lambdas, rows, chunk.weights
+            leverage = implicit.moving_as(diagonal, leverage, *given)
+        left = 1 - leverage - chunk.weights * request.intercept
         left = jnp.where(left > 1e3 * eps(left), left, jnp.nan)
         return y - (y - predictor(request, whole.scaling, solution.coef, chunk)) / left
 
@@ -146,7 +186,7 @@ def cross_validate(request: Request, plan: Plan) -> CrossValidation:
     path = make_path(request, data, whole, grid, fit, input_status)
 
     def shown(values: Array, axis: int = 0) -> Array:
-        return jnp.where(input_status == Status.OK, grid.as_given(values, axis), jnp.nan)
+        return blank_if(input_status != Status.OK, grid.as_given(values, axis))
 
     tally = select(scores_each_row(request, data, plan), scores.by_row, scores.by_split)
     mean, se = (

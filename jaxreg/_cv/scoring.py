@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._base import control
-from jaxreg._base.numeric import diagonal, eps, matmul
+from jaxreg._base.numeric import diagonal, eps, matmul, ratio
 from jaxreg._base.pytree import pytree, select, static
 from jaxreg._base.reductions import total
 from jaxreg._cv.measures import Measure, is_by_row, row_losses, split_score
@@ -86,10 +86,11 @@ def _mse_from_moments(trained: Trained, size: Array, intercept: bool) -> tuple[A
     assert train is not None and test is not None
     contrast = jnp.pad(coef, [(0, 0), (0, 1)], constant_values=-1) * joint_factors(scaling, size)
     bias = total(contrast * (test.mean_from(train) if intercept else test.anchor + test.shift))
-    mse = total(matmul(contrast, test.scatter) * contrast) / test.weight + bias**2
+    mse = ratio(total(matmul(contrast, test.scatter) * contrast), test.weight) + bias**2
     terms = total(contrast**2 * diagonal(test.scatter)) / test.weight
     # A close fit is a small difference of large terms, which only the rows give accurately.
-    return mse * scaling.unit**2, total(mse > eps(mse) ** 0.5 * terms) == len(mse)
+    trusted = total(mse > eps(mse) ** 0.5 * terms) == len(mse)
+    return mse * scaling.unit**2, trusted & (test.weight > 0)
 
 
 def _as_a_whole(
@@ -110,7 +111,7 @@ def _as_a_whole(
 
         def score(eta: Array) -> Array:
             deviances = jax.vmap(lambda weights: family.deviance(eta, response, weights))(both)
-            return (deviances[1] - deviances[0]) / weight
+            return ratio(deviances[1] - deviances[0], weight)
 
         etas = predictor(request, trained.scaling, trained.coef, everyone)
     else:
@@ -136,14 +137,22 @@ def score_split(
         tally = _as_a_whole(request, data, plan, trained, split, rows)
         if not plan.keep:
             return tally, kept
-    squared = plan.measure in ("deviance", "mse")
-    if test is not None and squared and not plan.keep and splits.typical > coef.shape[1]:
-        mse, trusted = _mse_from_moments(trained, data.size, request.intercept)
-        trusted &= ~scores_each_row(request, data, plan) & (rows.stop > rows.start)
-        tally = select(trusted, tally._replace(weight=test.weight, mean=mse), tally)
-        rows = dataclasses.replace(rows, stop=jnp.where(trusted, rows.start, rows.stop))
 
     def predict(chunk: Chunk) -> Array:
         return predictor(request, trained.scaling, coef, chunk)
 
-    return score_rows(request, data, plan, rows, predict, tally, kept)
+    def by_rows(tally: Tally) -> tuple[Tally, Array | None]:
+        return score_rows(request, data, plan, rows, predict, tally, kept)
+
+    squared = plan.measure in ("deviance", "mse")
+    if test is None or not squared or plan.keep or splits.typical <= coef.shape[1]:
+        return by_rows(tally)
+    mse, trusted = _mse_from_moments(trained, data.size, request.intercept)
+    trusted &= ~scores_each_row(request, data, plan) & (rows.stop > rows.start)
+    tally = select(trusted, tally._replace(weight=test.weight, mean=mse), tally)
+    rows = dataclasses.replace(rows, stop=jnp.where(trusted, rows.start, rows.stop))
+    if control.differentiating():  # where no rows cost as much as all
+        return control.once_if(
+            jnp.greater(rows.stop, rows.start), lambda t: by_rows(t)[0], tally
+        ), kept
+    return by_rows(tally)

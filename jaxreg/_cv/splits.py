@@ -30,7 +30,7 @@ class Splits:
 
     def test_rows(self, split: Array) -> Rows:
         start, stop = entry(self.test, split)
-        return Rows(self.order, start, stop, self.typical)
+        return Rows(self.order, start, stop, self.typical, self.largest)
 
     def trains_at(self, split: Array, position: Array) -> Array:
         """Whether the rows at these positions of `order` train `split`. At `count`, all do."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._base.numeric import once, ratio
+from jaxreg._base.numeric import once, ratio, square_root
 from jaxreg._base.reductions import total
 
 
@@ -46,4 +46,4 @@ class Tally(NamedTuple):
         # Weights sum to 1 over the data, so a larger total means that rows were held out again.
         # Such repeats steady the mean, but they are no new evidence.
         independent = self.terms / jnp.maximum(self.weight, 1)
-        return jnp.sqrt(self.spread / self.weight / (independent - 1))
+        return square_root(self.spread / self.weight / (independent - 1))

@@ -62,8 +62,9 @@ def _by_pooling(data: Data, splits: Splits) -> Callable[[Array], tuple[Moments, 
     """One pass over the rows gives each block's moments, and training sets add them up."""
     edges = jnp.asarray(splits.edges)
     starts, stops = edges[:-1], edges[1:]
+    most = splits.largest if splits.held_out == (0, len(splits.order)) else None
     blocks = lax.map(
-        lambda ends: moments_of(data, Rows(splits.order, ends[0], ends[1], splits.typical)),
+        lambda ends: moments_of(data, Rows(splits.order, ends[0], ends[1], splits.typical, most)),
         (starts, stops),
     )
 

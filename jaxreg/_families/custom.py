@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._base.numeric import eps
 from jaxreg._base.pytree import pytree, static
 from jaxreg._families.base import Family
 
@@ -51,19 +52,25 @@ class Custom(Family):
 
     def saturated_loss(self, y: Array) -> Array:
         """(n,) the least loss of each row, by Newton's method inside a radius that adapts."""
-        slope = jax.grad(lambda eta: self.loss(eta, y).sum())
+        fixed, known = lax.stop_gradient((self, y))
+        slope = jax.grad(lambda eta: fixed.loss(eta, known).sum())
 
         def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             eta, radius = state
             gradient, bend = jax.jvp(slope, (eta,), (jnp.ones_like(eta),))
             move = jnp.where(bend > 0, gradient / bend, jnp.sign(gradient) * radius)
             moved = eta - jnp.clip(move, -radius, radius)
-            better = self.loss(moved, y) < self.loss(eta, y)
+            better = fixed.loss(moved, known) < fixed.loss(eta, known)
             return jnp.where(better, moved, eta), radius * jnp.where(better, 4, 0.25)
 
-        y = lax.stop_gradient(y)
         eta, _ = lax.fori_loop(0, _NEWTON_STEPS, step, (jnp.zeros_like(y), jnp.ones_like(y)))
-        return self.loss(eta, y)
+        # The minimiser moves with y. One more Newton step from it has the right derivatives.
+        gradient, bend = jax.jvp(
+            jax.grad(lambda eta: self.loss(eta, y).sum()), (eta,), (jnp.ones_like(eta),)
+        )
+        attained = jnp.abs(gradient) < eps(eta) ** 0.25 * bend
+        gradient, bend = jnp.where(attained, gradient, 0), jnp.where(attained, bend, 1)
+        return self.loss(eta, y) - gradient**2 / (2 * bend)
 
     def held_out_deviance(self, eta: Array, y: Array) -> Array:
         return 2 * (self.loss(eta, y) - self.saturated_loss(y))

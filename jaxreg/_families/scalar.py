@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import log_ndtr, ndtr, xlogy
+from jax.scipy.special import log_ndtr, ndtr
 
 from jaxreg._base.pytree import pytree
 from jaxreg._base.rules import Rule, finite
@@ -13,6 +13,11 @@ from jaxreg._base.status import Status
 from jaxreg._families.base import Family
 
 LEAST_PROBABILITY = 1e-5  # in held-out deviance, as in glmnet: one wild row must not decide lambda
+
+
+def y_log_y(y: Array) -> Array:
+    """With a slope of 0 at 0, where an infinite one would make every derivative in y NaN."""
+    return y * jnp.log(jnp.where(y == 0, 1, y))
 
 
 @pytree
@@ -58,7 +63,7 @@ class Binomial(Family):
 
 
 def _divergence(y: Array, log_yes: Array, log_no: Array) -> Array:
-    return xlogy(y, y) + xlogy(1 - y, 1 - y) - y * log_yes - (1 - y) * log_no
+    return y_log_y(y) + y_log_y(1 - y) - y * log_yes - (1 - y) * log_no
 
 
 @pytree
@@ -93,7 +98,7 @@ class Poisson(_LogLink):
     expected: ClassVar[str] = "be finite and not negative for a Poisson model"
 
     def loss(self, eta: Array, y: Array) -> Array:
-        return jnp.exp(eta) - y * eta + xlogy(y, y) - y
+        return jnp.exp(eta) - y * eta + y_log_y(y) - y
 
 
 @pytree
@@ -120,7 +125,7 @@ class NegativeBinomial(_LogLink):
     def loss(self, eta: Array, y: Array) -> Array:
         # This form keeps its digits when theta is huge, and does not overflow when eta is.
         excess = jax.nn.softplus(eta - jnp.log(self.theta)) - jnp.log1p(y / self.theta)
-        return (y + self.theta) * excess - y * eta + xlogy(y, y)
+        return (y + self.theta) * excess - y * eta + y_log_y(y)
 
     def rules(self) -> tuple[Rule, ...]:
         rule = Rule(
@@ -138,7 +143,8 @@ class Tweedie(_LogLink):
 
     def loss(self, eta: Array, y: Array) -> Array:
         a, b = 1 - self.power, 2 - self.power
-        return jnp.exp(b * eta) / b - y * jnp.exp(a * eta) / a + y**b / (a * b)
+        saturated = y * jnp.where(y == 0, 1, y) ** a / (a * b)
+        return jnp.exp(b * eta) / b - y * jnp.exp(a * eta) / a + saturated
 
     def rules(self) -> tuple[Rule, ...]:
         between = "lie strictly between 1 (Poisson) and 2 (Gamma)"

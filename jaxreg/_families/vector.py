@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import xlogy
 
 from jaxreg._base import inputs
 from jaxreg._base.numeric import once
@@ -15,7 +14,7 @@ from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import Rule, finite, raise_if_broken
 from jaxreg._base.status import Status
 from jaxreg._families.base import Family
-from jaxreg._families.scalar import LEAST_PROBABILITY
+from jaxreg._families.scalar import LEAST_PROBABILITY, y_log_y
 
 
 @pytree
@@ -58,7 +57,7 @@ class Multinomial(Family):
     grouped: bool = static(default=False)
 
     def loss(self, eta: Array, y: Array) -> Array:
-        return (xlogy(y, y) - y * jax.nn.log_softmax(eta, axis=0)).sum(0)
+        return (y_log_y(y) - y * jax.nn.log_softmax(eta, axis=0)).sum(0)
 
     def mean(self, eta: Array) -> Array:
         # Spelt out class by class, the softmax fuses into its neighbours.
@@ -70,7 +69,7 @@ class Multinomial(Family):
 
     def held_out_deviance(self, eta: Array, y: Array) -> Array:
         chance = jnp.clip(self.mean(eta), LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
-        return 2 * (xlogy(y, y) - y * jnp.log(chance)).sum(0)
+        return 2 * (y_log_y(y) - y * jnp.log(chance)).sum(0)
 
     def in_support(self, y: Any) -> Any:
         return y >= 0 if y.ndim == 2 else (y >= 0) & (y < self.n_classes) & (y % 1 == 0)

@@ -27,6 +27,18 @@ class Basis:
     root: Array  # (q, q) with rows and columns of 0 where aliased
     aliased: Array  # (q,)
 
+    def predictor(self, X: Array, theta: Array) -> Array:
+        """`model_matrix @ theta`."""
+        if self.centre is None:
+            return matmul(X, theta)
+        return matmul(X - self.centre, theta[1:]) + theta[0]
+
+    def correlate(self, X: Array, rows: Array) -> Array:
+        """`model_matrix.T @ rows.T`."""
+        if self.centre is None:
+            return matmul(rows, X).T
+        return jnp.concatenate([rows.sum(1)[None], matmul(rows, X - self.centre).T])
+
     def whiten_rows(self, X: Array) -> Array:
         """(q, n) the rows of the model matrix, in these coordinates."""
         n, centre = len(X), self.centre

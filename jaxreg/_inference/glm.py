@@ -8,7 +8,8 @@ from jax import Array
 
 from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
-from jaxreg._base.program import Program
+from jaxreg._base.numeric import present, ratio
+from jaxreg._base.program import Program, is_plain_call
 from jaxreg._base.pytree import pytree
 from jaxreg._base.rules import Rule, finite, first_broken
 from jaxreg._base.status import Status, warn
@@ -48,7 +49,7 @@ class _Model:
 def _fit(sample: Sample, model: _Model) -> GLMFit:
     X, family = sample.X, model.family
     weights = family.row_weights(sample.y, sample.weights)
-    weights = jnp.ones(len(X), X.dtype) if weights is None else weights
+    weights = jnp.ones(len(X), X.dtype) if weights is None else present(weights)
     loss = Loss(family, family.response(sample.y), weights)
     offset = loss.free_part(jnp.zeros((), X.dtype) if sample.offset is None else sample.offset)
     found = estimate(loss, X, offset, sample.intercept)
@@ -61,8 +62,8 @@ def _fit(sample: Sample, model: _Model) -> GLMFit:
     rank, n_obs = (~found.basis.aliased).sum(dtype=jnp.int32), (weights > 0).sum(dtype=jnp.int32)
     df_resid = n_obs * loss.n_outputs - rank
     if model.dispersion is None:
-        df = df_resid.astype(X.dtype)
-        sigma = jnp.where(df > 0, norm(pearson_residuals(loss, found.eta)) / jnp.sqrt(df), jnp.nan)
+        df, spread = df_resid.astype(X.dtype), norm(pearson_residuals(loss, found.eta))
+        sigma = jnp.where(df > 0, ratio(spread, jnp.sqrt(df)), jnp.nan)
     else:
         df, sigma = jnp.full((), jnp.inf, X.dtype), jnp.sqrt(model.dispersion)
     params = jnp.where(found.basis.aliased.reshape(found.params.shape), jnp.nan, found.params)
@@ -89,7 +90,7 @@ def _fit(sample: Sample, model: _Model) -> GLMFit:
     return blank_if_bad(status, dataclasses.replace(fit, se=wald.standard_errors(fit)))
 
 
-_PROGRAM = Program(_fit)
+_PROGRAM = Program(_fit, differentiable=True)
 
 
 def _dispersion(value: ArrayLike | str | None, family: Family) -> Any:
@@ -140,7 +141,7 @@ def glm(
     model = _Model(family, _dispersion(dispersion, family))
     model = inputs.parameters("family", model, sample.X.dtype)
     fit = _PROGRAM(sample, model)
-    if not inputs.is_traced(fit.status) and (status := Status(int(fit.status))):
+    if is_plain_call(sample, model) and (status := Status(int(fit.status))):
         nothing = "y must hold an event or a count in some row of positive weight."
         cause = nothing if status == Status.BAD_Y else None
         raise_if_bad(fit.status, model.rules(), model.arguments(sample), cause)

@@ -6,7 +6,7 @@ from jax import Array
 
 from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
-from jaxreg._base.numeric import ratio
+from jaxreg._base.numeric import ratio, square_root
 from jaxreg._base.pytree import pytree
 from jaxreg._families import Family, Multinomial
 from jaxreg._inference import likelihood, maximum_likelihood, wald
@@ -18,7 +18,7 @@ from jaxreg._inference.reports import HypothesisTest, Interval
 
 def pearson_residuals(loss: Loss, eta: Array) -> Array:
     information = likelihood.information(loss.family, eta[0], loss.y, loss.weights)
-    return ratio(loss.score(eta)[0], jnp.sqrt(information))
+    return ratio(loss.score(eta)[0], square_root(information))
 
 
 @pytree

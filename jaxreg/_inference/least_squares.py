@@ -7,9 +7,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._base import control
-from jaxreg._base.numeric import cross, diagonal, entry, eps, matmul, once, power_of_two
+from jaxreg._base import control, implicit
+from jaxreg._base.numeric import (
+    cross,
+    diagonal,
+    entry,
+    eps,
+    matmul,
+    once,
+    power_of_two,
+    square_root,
+)
 from jaxreg._base.pytree import select
+from jaxreg._inference import derivatives
 from jaxreg._inference.cholesky import inverse_root
 from jaxreg._inference.design import Basis, model_matrix
 from jaxreg._inference.orthogonal import orthogonalise
@@ -150,6 +160,26 @@ class Solution(NamedTuple):
 
 def solve(X: Array, Y: Array, weights: Array, intercept: bool, mend: bool = True) -> Solution:
     """Without `mend`, the program has no QR or refinement, and is wrong if it `needs_mending`."""
+    found = control.constant(lambda: _solve(X, Y, weights, intercept, mend))
+    if not control.differentiating():
+        return found
+    projection, loss = found.projection, derivatives.Squares(weights)
+    params, eta, basis = derivatives.attach(
+        loss, X, -Y.T, found.params, -found.residuals.T, projection.basis
+    )
+    effects = implicit.moving_as(
+        _effects, projection.effects, X, Y - projection.level, weights, basis
+    )
+    residual_norm = norm(eta * square_root(weights))
+    projection = projection._replace(basis=basis, effects=effects)
+    return Solution(projection, params, -eta.T, residual_norm, found.needs_mending)
+
+
+def _effects(X: Array, rest: Array, weights: Array, basis: Basis) -> Array:
+    return matmul(basis.root, basis.correlate(X, rest.T * weights))
+
+
+def _solve(X: Array, Y: Array, weights: Array, intercept: bool, mend: bool) -> Solution:
     projection = project(X, Y, weights, intercept, mend)
     basis, theta, rest = projection.basis, projection.theta, Y - projection.level
     root_weights = jnp.sqrt(weights)[:, None]

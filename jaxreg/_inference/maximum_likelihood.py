@@ -5,10 +5,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._base import control
 from jaxreg._base.numeric import eps, matmul, ratio
+from jaxreg._base.program import Program
 from jaxreg._base.status import Status
 from jaxreg._families import Cox, Gaussian, Multinomial
-from jaxreg._inference import least_squares, likelihood, newton
+from jaxreg._inference import derivatives, least_squares, likelihood, newton
 from jaxreg._inference.curvature import Loss
 from jaxreg._inference.design import Basis
 
@@ -24,6 +26,14 @@ class Estimate(NamedTuple):
 
 def estimate(loss: Loss, X: Array, offset: Array, intercept: bool) -> Estimate:
     """`offset` is (outputs, n)."""
+    found = control.constant(lambda: _estimate(loss, X, offset, intercept))
+    if not control.differentiating():
+        return found
+    params, eta, basis = derivatives.attach(loss, X, offset, *found[:3])
+    return found._replace(params=params, eta=eta, basis=basis)
+
+
+def _estimate(loss: Loss, X: Array, offset: Array, intercept: bool) -> Estimate:
     family, y, weights = loss
     if isinstance(family, Gaussian):
         projection, params, residuals, *_ = least_squares.solve(
@@ -68,6 +78,13 @@ def _proportional_hazards(loss: Loss, X: Array, offset: Array, strata: Array | N
     return Estimate(optimum.theta.T, eta, basis, optimum.steps, optimum.status, x_mean)
 
 
+def _with_intercept(loss: Loss, offset: Array) -> Array:
+    return estimate(loss, jnp.ones_like(loss.weights)[:, None], offset, intercept=False).eta
+
+
+_WITH_INTERCEPT = Program(_with_intercept, differentiable=True)
+
+
 def null_deviance(loss: Loss, offset: Array | None, intercept: bool) -> Array:
     """Of the model with the offset and the intercept alone."""
     family, y, weights = loss
@@ -81,5 +98,5 @@ def null_deviance(loss: Loss, offset: Array | None, intercept: bool) -> Array:
         # At the edge of its range the mean has no link, and fits every row exactly.
         return jnp.where(jnp.isinf(eta[0, 0]), 0, family.deviance(eta[0], y, weights))
     elif intercept:
-        eta = estimate(loss, jnp.ones_like(weights)[:, None], eta, intercept=False).eta
+        eta = _WITH_INTERCEPT(loss, eta)
     return family.deviance(loss.predictor(eta), y, weights)

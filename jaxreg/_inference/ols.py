@@ -6,6 +6,7 @@ import jax.numpy as jnp
 
 from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
+from jaxreg._base.numeric import present, ratio
 from jaxreg._base.program import Program, is_plain_call
 from jaxreg._base.rules import first_broken
 from jaxreg._base.status import Status
@@ -23,7 +24,7 @@ from jaxreg._inference.sums import norm
 
 def _fit(sample: Sample, mend: bool) -> LinearFit:
     X, Y = sample.X, sample.y.reshape(len(sample.y), -1)
-    weights = jnp.ones(len(X), X.dtype) if sample.weights is None else sample.weights
+    weights = jnp.ones(len(X), X.dtype) if sample.weights is None else present(sample.weights)
     projection, params, residuals, residual_norm, needs_mending = least_squares.solve(
         X, Y, weights, sample.intercept, mend
     )
@@ -35,12 +36,12 @@ def _fit(sample: Sample, mend: bool) -> LinearFit:
     basis = projection.basis
     rank, n_obs = (~basis.aliased).sum(dtype=jnp.int32), (weights > 0).sum(dtype=jnp.int32)
     df = (n_obs - rank).astype(X.dtype)
-    sigma = jnp.where(df > 0, residual_norm / jnp.sqrt(df), jnp.nan)
-    blank = jnp.where(basis.aliased, jnp.nan, 1).astype(X.dtype)[:, None]
+    sigma = ratio(residual_norm, jnp.sqrt(df))
+    aliased, spread = basis.aliased[:, None], norm(basis.params_root, axis=0)[:, None]
     by_response = {
-        "params": blank * params,
-        "se": blank * norm(basis.params_root, axis=0)[:, None] * sigma,
-        "sigma": sigma,
+        "params": jnp.where(aliased, jnp.nan, params),
+        "se": jnp.where(aliased | (df == 0), jnp.nan, spread * sigma),
+        "sigma": jnp.where(df > 0, sigma, jnp.nan),
         "residuals": residuals,
         "residual_norm": residual_norm,
         "explained_norm": norm(projection.effects[int(sample.intercept) :], axis=0),
@@ -61,7 +62,7 @@ def _fit(sample: Sample, mend: bool) -> LinearFit:
     return blank_if_bad(status, fit)
 
 
-_COMPLETE = Program(functools.partial(_fit, mend=True), forward_mode=True)
+_COMPLETE = Program(functools.partial(_fit, mend=True), differentiable=True)
 _HOPEFUL = Program(functools.partial(_fit, mend=False))
 
 

@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
+from jaxreg._base.numeric import blank_if
 from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import Rule, raise_if_broken
 from jaxreg._base.status import Status
@@ -59,7 +60,7 @@ def blank_if_bad(status: Array, result: T) -> T:
         if leaf.dtype == bool:
             return leaf & (status < Status.BAD_X)
         is_float = jnp.issubdtype(leaf.dtype, jnp.floating)
-        return jnp.where(status < Status.BAD_X, leaf, jnp.nan) if is_float else leaf
+        return blank_if(status >= Status.BAD_X, leaf) if is_float else leaf
 
     return jax.tree.map(blank, result)
 
@@ -68,7 +69,7 @@ def raise_if_bad(
     status: Array, rules: tuple[Rule, ...], arguments: Mapping[str, Any], cause: str | None = None
 ) -> None:
     """In a plain call, raise on a status of bad input: for a broken rule, or else `cause`."""
-    if not inputs.is_traced(status) and np.asarray(status).max() >= Status.BAD_X:
+    if not inputs.any_traced(status, arguments) and np.asarray(status).max() >= Status.BAD_X:
         raise_if_broken(rules, arguments)
         raise ValueError(cause or "The data overflow this precision. Rescale them, or use float64.")
 

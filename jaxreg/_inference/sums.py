@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._base import control
-from jaxreg._base.numeric import matmul, once, power_of_two
+from jaxreg._base.numeric import matmul, once, power_of_two, square_root
 from jaxreg._base.reductions import max_abs, total
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ def largest(x: Array, axis: int = -1) -> Array:
 def norm(x: Array, axis: int = -1) -> Array:
     """The Euclidean norm, which overflows or underflows only if the result does."""
     unit = once(power_of_two(largest(x, axis)))
-    return jnp.sqrt(summed((x * jnp.expand_dims(once(1 / unit), axis)) ** 2, axis)) * unit
+    return square_root(summed((x * jnp.expand_dims(once(1 / unit), axis)) ** 2, axis)) * unit
 
 
 def times(matrix: Array, columns: Array) -> Array:

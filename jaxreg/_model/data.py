@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._base import control
+from jaxreg._base.numeric import present
 from jaxreg._base.pytree import pytree, static
 
 T = TypeVar("T")
@@ -24,10 +25,13 @@ class Data:
         if weights is None:
             weights = jnp.full(len(y), 1 / len(y), X.dtype)
         else:
-            weights = weights / weights.max()
+            weights = present(weights) / lax.stop_gradient(weights.max())
             weights = weights / weights.sum()
-        x_size = (jnp.abs(X) * weights[:, None]).sum(0)
-        return Data(X, y, weights, jnp.append(x_size, (jnp.abs(y.T) * weights).sum()))
+        return Data(X, y, weights, _sizes(*lax.stop_gradient((X, y, weights))))
+
+
+def _sizes(X: Array, y: Array, weights: Array) -> Array:
+    return jnp.append((jnp.abs(X) * weights[:, None]).sum(0), (jnp.abs(y.T) * weights).sum())
 
 
 @pytree
@@ -45,10 +49,11 @@ class Chunk:
 class Rows:
     """The rows `order[start:stop]`. Their number may be traced."""
 
-    order: Array | None  # None is the data's own order
+    order: Array | None  # None is the data's own order, from its first row
     start: Array | int
     stop: Array | int
     typical: int = static()  # a number of rows that is rarely exceeded
+    most: int | None = static(default=None)  # and one that never is, if less than all
 
     @staticmethod
     def all(data: Data) -> "Rows":
@@ -57,6 +62,9 @@ class Rows:
     def chunk(self, data: Data, first: Array, size: int | None = None) -> Chunk:
         """The chunk that begins at position `first`."""
         position = first + jnp.arange(size or self._chunk_size(data), dtype=jnp.int32)
+        if self.order is None and len(position) == len(data.y) and control.differentiating():
+            weights = jnp.where(position < self.stop, data.weights, 0)
+            return Chunk(data.X, data.y, weights, position, position)
         index = (
             jnp.minimum(position, len(data.y) - 1)
             if self.order is None
@@ -73,10 +81,14 @@ class Rows:
             return first + self._chunk_size(data), update(result, first)
 
         start = jnp.asarray(self.start, jnp.int32)
+        if control.differentiating():
+            return update(initial, start)
         return lax.while_loop(lambda carry: carry[0] < self.stop, step, (start, initial))[1]
 
     def _chunk_size(self, data: Data) -> int:
         """The size of equal chunks that cover the typical number of rows with little padding."""
+        if control.differentiating():
+            return self.most or len(data.y)
         p = data.X.shape[1]
         most = min(2**21 // p, 1024) if control.on_cpu() else 2**26 // p
         n_chunks = -(-self.typical // max(most, 64))

@@ -31,11 +31,11 @@ class Columns:
         rank = jnp.cumsum(present)
         picks = jnp.argmax(rank > (rank[-1] * jnp.arange(1, 6, 2) // 6)[:, None], axis=1)
         shrink = once(1 / power_of_two(data.size[:-1]))
-        a, b, c = data.X[picks] * shrink
+        a, b, c = lax.stop_gradient(data.X)[picks] * shrink
         origin = once(jnp.clip(a, jnp.minimum(b, c), jnp.maximum(b, c)))
         n, p = data.X.shape
         # In blocks, because XLA would transpose all of X into a second temporary copy.
-        size = min(max(_ENTRIES_PER_BLOCK // n, 16), p)
+        size = p if control.differentiating() else min(max(_ENTRIES_PER_BLOCK // n, 16), p)
 
         def fill(k: Array, x: Array) -> Array:
             start = jnp.minimum(k * size, p - size)
@@ -47,13 +47,16 @@ class Columns:
             return lax.dynamic_update_slice_in_dim(x, block, start, axis=0)
 
         empty = jnp.zeros((p + with_intercept, n), data.X.dtype)
+        if size == p:
+            return Columns(fill(jnp.int32(0), empty), origin)
         return Columns(lax.fori_loop(0, -(-p // size), fill, empty), origin)
 
 
 def mean_and_variance(values: Array, weights: Array) -> tuple[Array, Array]:
     """Of each row of `values`, under weights that sum to 1."""
     # Measured from one of its own values, a constant row has a variance of exactly 0.
-    anchor = once(lax.dynamic_slice_in_dim(values, argmax_abs(weights), 1, axis=1))
+    anchor = lax.dynamic_slice_in_dim(values, argmax_abs(weights), 1, axis=1)
+    anchor = once(lax.stop_gradient(anchor))
     shift = once(total((values - anchor) * weights))[:, None]
     return (anchor + shift)[:, 0], total((values - anchor - shift) ** 2 * weights)
 
@@ -66,6 +69,10 @@ class Design:
     centre: Array  # (q,)
     factors: Array  # (q,)
     root_weights: Array | None  # (n,)
+
+    @property
+    def n_rows(self) -> int:
+        return self.x.shape[1]
 
     def _weigh(self, values: Array) -> Array:
         return values if self.root_weights is None else values * self.root_weights

@@ -58,7 +58,9 @@ class GlmProblem:
         return dataclasses.replace(self, design=design)
 
     def root_curvature(self, coef: Array) -> Array:
-        """(n,) what weighs the rows in the Hessian, if they have one output and are not coupled."""
+        """(n,) what weighs the rows in the Hessian; roughly, if rows or outputs are coupled."""
+        if self.offset.ndim > 1 or self.family.couples_rows:
+            return jnp.sqrt(self.weights / self.weights.sum())
         eta = self.predictor(coef)
         bend = self.family.hessian_times(eta, self.response, self.weights)(jnp.ones_like(eta))
         return jnp.sqrt(jnp.maximum(bend, 0))

@@ -5,7 +5,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._base.numeric import clip, ratio
+from jaxreg._base.numeric import clip, ratio, square_root
 from jaxreg._base.pytree import pytree, static
 from jaxreg._base.reductions import total
 from jaxreg._model.penalty import Penalty
@@ -24,7 +24,10 @@ class GroupPenalty(Penalty):
         return jnp.tile(total(products, axis=-2), self.outputs)
 
     def magnitude(self, coef: Array) -> Array:
-        return jnp.sqrt(self.inner(coef, coef))
+        return square_root(self.inner(coef, coef))
+
+    def direction(self, coef: Array) -> Array:
+        return ratio(coef, self.magnitude(coef))
 
     def _l1_change(self, old: Array, new: Array) -> Array:
         return ratio((new - old) * (new + old), self.magnitude(new) + self.magnitude(old))

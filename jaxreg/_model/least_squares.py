@@ -6,7 +6,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._base.numeric import matmul, once, power_of_two
+from jaxreg._base.numeric import matmul, once, power_of_two, square_root
 from jaxreg._base.pytree import pytree
 from jaxreg._model.data import Data
 from jaxreg._model.design import Design, mean_and_variance
@@ -58,6 +58,6 @@ def least_squares(
     else:
         scaling = Scaling.for_least_squares(x, spread.centre, spread.norm.max())
         scaling = dataclasses.replace(scaling, unit=jnp.broadcast_to(scaling.unit, size.shape))
-    root_weights = once(jnp.sqrt(weights))
+    root_weights = once(square_root(weights))
     response = (y - scaling.base[..., None]) / scaling.unit[..., None] * root_weights
     return LeastSquares(dataclasses.replace(design, root_weights=root_weights), response), scaling

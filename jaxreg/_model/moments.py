@@ -4,11 +4,16 @@ Each column is first divided by a power of two near its size, so that no square 
 """
 
 import dataclasses
+import functools
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
-from jaxreg._base.numeric import cross, entry, once, power_of_two, ratio
+from jaxreg._base import control, implicit
+from jaxreg._base.numeric import cross, entry, matmul, once, power_of_two, ratio, square_root
 from jaxreg._base.pytree import pytree
 from jaxreg._base.reductions import argmax_abs, combine_rows, total
 from jaxreg._model.data import Data, Rows
@@ -58,6 +63,45 @@ def _square(root: Moments) -> Moments:
 
 
 def moments_of(data: Data, rows: Rows) -> Moments:
+    moments = control.constant(lambda: _by_chunks(data, rows))
+    if not control.differentiating():
+        return moments
+    return implicit.moving_as(_about_known_mean, moments, data, rows, moments.anchor, moments.shift)
+
+
+@jax.custom_jvp
+def _weighted_square(values: Array, weights: Array) -> Array:
+    return matmul(values.T * weights, values)
+
+
+@functools.partial(_weighted_square.defjvp, symbolic_zeros=True)
+def _(primals: tuple[Array, Array], tangents: Any) -> tuple[Array, Array]:
+    # By symmetry one product does, where autodiff would make three.
+    values, weights = primals
+    halves = [weights[:, None], values / 2]
+    terms = [
+        half * (change if change.ndim == 2 else change[:, None])
+        for half, change in zip(halves, tangents, strict=True)
+        if not isinstance(change, SymbolicZero)
+    ]
+    half = matmul(values.T, functools.reduce(jnp.add, terms))
+    return _weighted_square(values, weights), half + half.T
+
+
+def _about_known_mean(data: Data, rows: Rows, anchor: Array, shift: Array) -> Moments:
+    """X and y stay apart, so that a derivative in y alone needs no product of X with itself."""
+    chunk, shrink = rows.chunk(data, jnp.asarray(rows.start)), 1 / power_of_two(data.size)
+    weights, counted = chunk.weights, chunk.weights > 0
+    x = jnp.where(counted[:, None], chunk.X * shrink[:-1] - anchor[:-1] - shift[:-1], 0)
+    y = jnp.where(counted, chunk.y * shrink[-1] - anchor[-1] - shift[-1], 0)
+    weight, edge = weights.sum(), matmul(weights * y, x)
+    drift = ratio(jnp.append(matmul(weights, x), matmul(weights, y)), weight)
+    corner = (weights * y * y).sum()
+    products = jnp.block([[_weighted_square(x, weights), edge[:, None]], [edge, corner]])
+    return Moments(weight, anchor, shift + drift, products - weight * drift[:, None] * drift)
+
+
+def _by_chunks(data: Data, rows: Rows) -> Moments:
     shrink = 1 / power_of_two(data.size)
     # Outside the loop, because JAX 0.10 would take each root again for every column.
     all_roots = jnp.sqrt(data.weights)
@@ -82,7 +126,11 @@ def pool(blocks: Moments, included: Array) -> Moments:
     """The sum of the `included` members of a stack of moments. Nothing is subtracted."""
     weights = jnp.where(included, blocks.weight, 0)
     anchor = entry(blocks.anchor, argmax_abs(weights))
-    between = _centre((blocks.anchor - anchor) + blocks.shift, weights, jnp.sqrt(weights), anchor)
+    means = (blocks.anchor - anchor) + blocks.shift
+    between = _centre(means, weights, square_root(weights), anchor)
+    if control.differentiating():
+        within = jnp.where(included[:, None, None], blocks.scatter, 0).sum(0)
+        return dataclasses.replace(between, scatter=within + _square(between).scatter)
 
     def add(k: Array, scatter: Array) -> Array:
         gap = entry(between.scatter, k)

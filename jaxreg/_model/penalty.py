@@ -67,6 +67,23 @@ class Penalty:
     def magnitude(self, coef: Array) -> Array:
         return jnp.abs(coef)
 
+    def direction(self, coef: Array) -> Array:
+        """The gradient of `magnitude`."""
+        return jnp.sign(coef)
+
+    def gradient(self, coef: Array, lam: Array) -> Array:
+        """Of the penalty, along the `moving` coefficients."""
+        return lam[..., None] * (self.l1 * self.direction(coef) + self.l2 * coef)
+
+    def moving(self, coef: Array, lam: Array) -> Array:
+        """Which coefficients are neither at a kink of the penalty nor at a bound."""
+        smooth = (self.magnitude(coef) > 0) | (lam[..., None] * self.l1 == 0)
+        return smooth & (coef > self.lower) & (coef < self.upper)
+
+    def pinned(self, coef: Array) -> Array:
+        """The coefficients that are not `moving`, as a function of the bounds."""
+        return jnp.where(coef == 0, 0, jnp.where(coef > 0, self.upper, self.lower))
+
     def _l1_change(self, old: Array, new: Array) -> Array:
         return jnp.abs(new) - jnp.abs(old)
 

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._base import control
 from jaxreg._base.numeric import once, power_of_two
 from jaxreg._families import Family, Gaussian, MultiGaussian
 from jaxreg._model.data import Data
@@ -68,7 +69,7 @@ def row_problems(
     if explicit:
         base = null_intercept(family, response, data.weights, eta)
     eta += base[..., None]
-    per_loss = 1 / typical_curvature(family, response, data.weights, eta)
+    per_loss = 1 / control.constant(lambda: typical_curvature(family, response, data.weights, eta))
 
     def for_any_loss(weights: Array) -> tuple[RowProblem, Scaling]:
         weights = weights / weights.sum()
@@ -77,6 +78,14 @@ def row_problems(
         return GlmProblem(design, family, response, weights * per_loss, eta), scaling
 
     return for_any_loss
+
+
+def on_columns(problem: Problem, index: Array) -> NarrowProblem:
+    """The same loss with the columns in `index` alone."""
+    if isinstance(problem, GramProblem):
+        null_score = problem.null_score.reshape(-1, len(problem.gram))[:, index]
+        return GramProblem(problem.gram[index][:, index], null_score.ravel())
+    return problem.narrow(problem.design.restrict(index))
 
 
 def side_by_side(problem: Problem, axis: str) -> Problem:

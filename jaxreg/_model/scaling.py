@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._base.numeric import matmul, once, power_of_two, ratio
+from jaxreg._base.numeric import matmul, once, power_of_two, ratio, square_root
 from jaxreg._base.pytree import pytree, static
 
 
@@ -19,10 +19,10 @@ class Spread:
     def of(mean: Array, variance: Array, size: Array, centred: bool) -> "Spread":
         """From the moments of the columns over power_of_two(size)."""
         unit = power_of_two(size)
-        sd = jnp.sqrt(variance) * unit
+        sd = square_root(variance) * unit
         if centred:
             return Spread(mean * unit, sd, sd)
-        return Spread(jnp.zeros_like(mean), jnp.sqrt(variance + mean**2) * unit, sd)
+        return Spread(jnp.zeros_like(mean), square_root(variance + mean**2) * unit, sd)
 
     @property
     def inverse_norm(self) -> Array:

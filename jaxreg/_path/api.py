@@ -19,12 +19,12 @@ def _fit(request: Request) -> Path:
     data, input_status = driver.load(request)
     objective = driver.full_objective(request, data)
     grid = driver.make_grid(request, objective)
-    fit = driver.solve(request, objective, grid.lambdas)
+    fit = driver.fit(request, objective, grid.lambdas)
     path = make_path(request, data, objective, grid, fit, input_status)
     return path.at(0) if request.single_lambda else path
 
 
-_PROGRAM = Program(_fit)
+_PROGRAM = Program(_fit, differentiable=True)
 
 
 def elastic_net(

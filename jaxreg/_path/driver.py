@@ -1,13 +1,14 @@
 """From a request to standardised solutions: the data, the lambdas and the solver's call."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._base import control
+from jaxreg._base import control, implicit
 from jaxreg._base.numeric import eps, ratio
 from jaxreg._base.rules import first_broken
 from jaxreg._base.status import Status
@@ -22,8 +23,10 @@ from jaxreg._path.request import Request
 from jaxreg._solvers import (
     active_set,
     dual_newton,
+    hat_matrix,
     proximal_gradient,
     reduction,
+    sensitivity,
     spectral,
     working_set,
 )
@@ -110,9 +113,10 @@ def _lambda_max(request: Request, objective: Objective) -> Array:
         null_model = objective._replace(penalty=penalty.exclude(penalised))
         method = strategy.method(dataclasses.replace(request, solver="auto"))
         lambdas, max_iter = jnp.zeros(1, score.dtype), jnp.int32(method.MAX_ITER)
-        score = problem.score(
-            _iterate(request, method.solve, null_model, lambdas, max_iter).coef[0]
+        null = control.constant(
+            lambda: _iterate(request, method.solve, null_model, lambdas, max_iter)
         )
+        score = problem.score(differentiable(request, null_model, lambdas, null.coef)[0])
     score = jnp.where(objective.eligible & penalised, penalty.magnitude(score), 0)
     top = ratio(score, objective.lasso_weight).max()
     # With nothing left to explain, every lambda gives the same fit; any positive grid will do.
@@ -131,8 +135,31 @@ def _iterate(
     return working_set.solve(solver, problem, penalty, lambdas, max_iter, sizes)
 
 
-def solve(request: Request, objective: Objective, lambdas: Array) -> Fit:
+def differentiable(request: Request, objective: Objective, lambdas: Array, coef: Array) -> Array:
+    """The optimum `coef`, with its derivatives in everything that `objective` was made from."""
+    problem, penalty = objective.problem, objective.penalty
+    width = strategy.factorised_columns(request, coef.shape[1] // penalty.outputs)
+    return sensitivity.differentiable(coef, problem, penalty, lambdas, width)
+
+
+def with_derivatives(request: Request, objective: Objective, lambdas: Array, fit: Fit) -> Fit:
+    if not control.differentiating():
+        return fit
+    coef, df = differentiable(request, objective, lambdas, fit.solution.coef), fit.effective_df
+    if df is not None:
+        trace = functools.partial(hat_matrix.trace, strategy.kept_from_kernel(request))
+        df = implicit.moving_as(trace, df, objective.problem, objective.penalty, lambdas)
+    return fit._replace(solution=fit.solution._replace(coef=coef), effective_df=df)
+
+
+def fit(request: Request, objective: Objective, lambdas: Array) -> Fit:
     """Standardised coefficients at falling `lambdas`."""
+    found = control.constant(lambda: solve(request, objective, lambdas))
+    return with_derivatives(request, objective, lambdas, found)
+
+
+def solve(request: Request, objective: Objective, lambdas: Array) -> Fit:
+    """`fit` without derivatives."""
     problem, penalty = objective.problem, objective.penalty
     n_kept = strategy.kept_from_kernel(request)
     if strategy.is_closed_form(request):

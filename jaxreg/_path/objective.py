@@ -55,7 +55,10 @@ def objective(request: Request, problem: Problem, scaling: Scaling) -> Objective
     largest_factor = jnp.minimum(max_abs(jnp.where(eligible, factors, 0)), 1)
 
     def bound(given: Array | None, default: float) -> Array:
-        limit = jnp.full_like(size, default) if given is None else ratio(given, scaling.coef_unit)
+        limit = jnp.full_like(size, default)
+        if given is not None:  # an infinite quotient would have NaN for its derivative
+            finite = jnp.where(jnp.isinf(given), 0, given)
+            limit = jnp.where(jnp.isinf(given), given, ratio(finite, scaling.coef_unit))
         return scaling.pack(jnp.where(eligible, limit, 0), default)
 
     usable = scaling.pack(eligible, True)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._base import control
-from jaxreg._base.numeric import eps, ratio
+from jaxreg._base.numeric import blank_if, eps, ratio
 from jaxreg._base.status import Status
 from jaxreg._model.data import Data
 from jaxreg._model.design import mean_and_variance
@@ -60,12 +60,12 @@ def make_path(
     if effective_df is not None:
         left = 1 - (effective_df + request.intercept) / jnp.count_nonzero(data.weights)
         mse = _null_mse(request, data, objective) * objective.scaling.unit**2 * (1 - dev_ratio)
-        gcv = jnp.where(left > 1e3 * eps(left), mse / left**2, jnp.nan)
+        gcv = jnp.where(left > 1e3 * eps(left), ratio(mse, left**2), jnp.nan)
         numbers |= {"effective_df": effective_df, "gcv": gcv}
 
     bad = input_status != Status.OK
     fields: dict[str, Any] = {
-        name: jnp.where(bad, jnp.nan, grid.as_given(values)) for name, values in numbers.items()
+        name: blank_if(bad, grid.as_given(values)) for name, values in numbers.items()
     }
     return (Path if effective_df is None else RidgePath)(
         **fields,

@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from jax import Array
 
-from jaxreg._base.inputs import is_traced
+from jaxreg._base.inputs import any_traced
 from jaxreg._base.program import Program, is_plain_call
 from jaxreg._base.rules import raise_if_broken
 from jaxreg._base.status import Status, warn
@@ -37,7 +37,7 @@ def run(program: Program[R], request: Request, *rest: Any) -> R:
 
 def _announce(request: Request, lambdas: Array, status: Array) -> None:
     """In a plain call, raise on bad input and warn of lambdas without a good answer."""
-    if is_traced(status):
+    if any_traced(request, status):
         return
     codes = np.atleast_1d(np.asarray(status))
     if not codes.any():

@@ -56,6 +56,12 @@ def is_wide(request: Request) -> bool:
     return p > 1.5 * working_set_sizes(request)[-1]
 
 
+def factorised_columns(request: Request, available: int) -> int:
+    """The most columns that a derivative builds a Hessian over."""
+    most = working_set_sizes(request)[-1] if is_wide(request) else available
+    return min(most, available, max(_MOST_SWEPT // request.outputs, 1))
+
+
 def method(request: Request) -> ModuleType:
     """The module whose `solve` is to be used."""
     n, p = request.X.shape

@@ -23,8 +23,8 @@ _PATIENCE = 6  # steps at one lambda for which the cheaper sweeps get to work al
 
 def _newton(hessian: Array, penalty: Penalty, at: Iterate, point: Point) -> Point:
     coef, lam, size = point.coef, at.lam, penalty.magnitude(point.coef)
-    free = ((size > 0) | (lam * penalty.l1 == 0)) & (coef > penalty.lower) & (coef < penalty.upper)
-    bend, direction = ratio(lam * penalty.l1, size), ratio(coef, size)
+    free = penalty.moving(coef, lam)
+    bend, direction = ratio(lam * penalty.l1, size), penalty.direction(coef)
     group = jnp.arange(len(coef)) % (len(coef) // penalty.outputs)
 
     system = jnp.kron(jnp.eye(len(coef) // len(hessian), dtype=coef.dtype), hessian)

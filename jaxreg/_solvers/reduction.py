@@ -13,6 +13,16 @@ from jaxreg._model.problems import RowProblem
 from jaxreg._solvers.solution import Solution, Solver
 
 
+def divide_columns(l2: Array, free: Array, n_kept: int) -> tuple[Array, Array]:
+    """The indices of the least penalised columns, and one over the ridge weight of the others."""
+    rest = jnp.where(free, l2, jnp.inf)
+    kept = jnp.argsort(rest)[:n_kept] if n_kept else jnp.arange(0)
+    rest = rest.at[kept].set(jnp.inf)
+    # More unpenalised columns than rows: those that are not kept get next to no penalty.
+    least = eps(l2) ** 0.5 * jnp.minimum(jnp.where(rest > 0, rest, jnp.inf).min(), 1)
+    return kept, 1 / jnp.maximum(rest, least)
+
+
 @pytree
 class Reduction:
     """Most columns act only through their n-by-n kernel, whose eigenvectors stand in for them.
@@ -31,12 +41,7 @@ class Reduction:
     @staticmethod
     def of(design: Design, l2: Array, free: Array, n_kept: int) -> "Reduction":
         n = design.x.shape[1]
-        rest = jnp.where(free, l2, jnp.inf)
-        kept = jnp.argsort(rest)[:n_kept] if n_kept else jnp.arange(0)
-        rest = rest.at[kept].set(jnp.inf)
-        # More unpenalised columns than rows: those that are not kept get next to no penalty.
-        least = eps(l2) ** 0.5 * jnp.minimum(jnp.where(rest > 0, rest, jnp.inf).min(), 1)
-        softness = 1 / jnp.maximum(rest, least)
+        kept, softness = divide_columns(l2, free, n_kept)
         values, vectors = jnp.linalg.eigh(design.kernel(softness))
         present = values > 16 * eps(values) * values[-1]
         length = n**0.5 if design.root_weights is None else 1.0  # as the other columns have
