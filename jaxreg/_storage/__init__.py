@@ -1,3 +1,6 @@
 """Saving and loading results."""
 
-__all__: list[str] = []
+from jaxreg._storage.archive import load, save
+from jaxreg._storage.stand_in import StandIn
+
+__all__ = ["StandIn", "load", "save"]

@@ -1,0 +1,117 @@
+"""`save` and `load`: the .npz file around a description and its arrays."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from jaxreg._storage.decoding import Decoder, Mismatch
+from jaxreg._storage.encoding import MANIFEST, Encoder
+
+VERSION = 1
+
+
+def save(path: str | os.PathLike[str], result: Any) -> None:
+    """Write `result` to one .npz file, at exactly `path`.
+
+    Args:
+        path: Holds either what it held before or all of `result`, whatever goes wrong.
+        result: Any result or batch of results, or dicts, lists, tuples and dataclasses of results,
+            arrays, numbers and text. Of your own functions and classes, only the names are stored.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"Call save(path, result): path cannot be a {type(path).__name__}.")
+    encoder = Encoder()
+    manifest = {"format": "jaxreg", "version": VERSION, "result": encoder.describe(result)}
+    members = {MANIFEST: np.array(json.dumps(manifest).encode())} | encoder.arrays
+    # np.savez takes the names as keywords, so it has no room for one called "file".
+    with _replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in members.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = None) -> Any:
+    """Read what `save` wrote. Nothing that the file names is imported or run.
+
+    Args:
+        path: A damaged file, or one from a newer jaxreg, raises a ValueError.
+        custom: Your own functions and classes in the result, by name. Each one left out becomes a
+            `StandIn`, which keeps its numbers and says what to pass if its code is needed.
+
+    Returns:
+        The result, bit for bit. With x64 off, one that has 64-bit numbers comes as NumPy arrays.
+    """
+    custom = custom or {}
+    with open(Path(path).expanduser(), "rb") as file, _reading(path):
+        archive = zipfile.ZipFile(file)
+        if f"{MANIFEST}.npy" not in archive.namelist():
+            raise ValueError("it has no manifest")
+        manifest = json.loads(_read_array(archive, f"{MANIFEST}.npy").item())
+        if manifest["format"] != "jaxreg" or manifest["version"] < 1:
+            raise ValueError("its manifest is of another kind")
+        if manifest["version"] > VERSION:
+            raise Mismatch(
+                f"is in format {manifest['version']}, and this jaxreg reads formats up to "
+                f"{VERSION}. Upgrade jaxreg."
+            )
+        arrays = {n.removesuffix(".npy"): _read_array(archive, n) for n in archive.namelist()}
+        decoder = Decoder(arrays, custom)
+        result = decoder.build(manifest["result"])
+        # Extra names are harmless, unless they look like misspellings of the missing ones.
+        unused, missing = custom.keys() - decoder.custom_names, decoder.custom_names - custom.keys()
+        if unused and missing:
+            raise Mismatch(f"names {sorted(missing)}, but custom has {sorted(unused)}.")
+    return result
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    with archive.open(name) as member:
+        array = np.lib.format.read_array(member, allow_pickle=False)
+        if member.read(1):  # reaching the end also verifies the checksum
+            raise ValueError(f"{name} is longer than its header says")
+    return array
+
+
+@contextlib.contextmanager
+def _reading(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except Mismatch as error:
+        raise ValueError(f"{path} {error}") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # zipfile, NumPy and json raise a dozen types on damaged bytes
+        raise ValueError(
+            f"{path} is damaged, or was not written by jaxreg.save: {error}."
+        ) from error
+
+
+@contextlib.contextmanager
+def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A new file that takes the place of `path` once it is whole and on the disk."""
+    target = Path(path).expanduser().resolve()  # so that a link stays a link
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save to {path}: there is no folder {target.parent}.")
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot save to {path}: it is a folder or a device, not a file.")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(f"Cannot save to {path}: it is read-only.")
+    draft = target.with_name(f".jaxreg-{secrets.token_hex(8)}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)
