@@ -1,3 +1,24 @@
-"""Many fits at once: batches, simulation studies and their summaries."""
+"""Batches in chunks, simulation studies and their summaries."""
 
-__all__: list[str] = []
+from jaxreg._studies.api import map_batch, simulate
+from jaxreg._studies.summaries import (
+    EstimationError,
+    MonteCarlo,
+    SupportRecovery,
+    coverage,
+    estimation_error,
+    monte_carlo,
+    support_recovery,
+)
+
+__all__ = [
+    "EstimationError",
+    "MonteCarlo",
+    "SupportRecovery",
+    "coverage",
+    "estimation_error",
+    "map_batch",
+    "monte_carlo",
+    "simulate",
+    "support_recovery",
+]

@@ -1,0 +1,16 @@
+import contextlib
+
+import jax.monitoring
+
+_seen = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, *_, **details: _seen.append(details) if "backend_compile" in event else None
+)
+
+
+@contextlib.contextmanager
+def compilations():
+    """Gives a list that, once the block has ended, names each program compiled within it."""
+    start, inside = len(_seen), []
+    yield inside
+    inside += _seen[start:]
