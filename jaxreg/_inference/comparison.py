@@ -62,6 +62,20 @@ def _test(gain: Array, df: Array, df_test: Array | float, noise: Array) -> Hypot
     return HypothesisTest.of(gain, jnp.abs(df), df_test)
 
 
+def deviance_test(
+    reduction: Array, df: Array, deviance: Array, dispersion: Array, df_test: Array
+) -> HypothesisTest:
+    """Of a `reduction` that leaves `deviance`, for `df` parameters. All arguments broadcast."""
+    noise = eps(deviance) ** 0.5 * deviance / dispersion
+    return _test(reduction / dispersion, df, df_test, noise)
+
+
+@jax.jit
+def stepwise_aic(rss: Array, n_obs: Array, rank: Array) -> Array:
+    """A linear model's AIC as R's `drop1` and `step` print it, without the constant."""
+    return n_obs * jnp.log(rss / n_obs) + 2 * rank
+
+
 @jax.jit
 def _anova(fits: tuple[Fit, ...], same: Array) -> Anova:
     like = fits[0].sigma
@@ -73,8 +87,7 @@ def _anova(fits: tuple[Fit, ...], same: Array) -> Anova:
     df_test, dispersion = (jnp.take_along_axis(x, largest, -1) for x in (df_test, dispersion))
     dispersion = jnp.where(_stack([same], like), dispersion, jnp.nan)
     df, reduction = (-jnp.diff(x.astype(like.dtype), prepend=jnp.nan) for x in (df_resid, deviance))
-    noise = eps(like) ** 0.5 * deviance / dispersion
-    test = _test(reduction / dispersion, df, df_test, noise)
+    test = deviance_test(reduction, df, deviance, dispersion, df_test)
     return Anova(df_resid, deviance, df, reduction, test.statistic, test.p_value)
 
 

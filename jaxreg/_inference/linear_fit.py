@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.linalg import solve_triangular
 
 from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
@@ -53,6 +54,15 @@ class LinearFit(Fit):
         return jnp.where(self.weights == 0, 0, self.residuals * jnp.sqrt(self.weights))
 
     deviance_residuals = pearson_residuals
+
+    @derived
+    def effects(self) -> Array:
+        """(p,) each one's square is what its column explains after the columns before it."""
+        start = int(self.has_intercept)
+        aliased = self.basis.aliased[start:]
+        root = self.basis.root[start:, start:] + jnp.diag(aliased)
+        coef = jnp.where(aliased, 0, self.params[start:])
+        return solve_triangular(root, coef, trans="T", lower=True)
 
     @property
     def r2(self) -> Array:

@@ -1,0 +1,101 @@
+"""The functional layer's fits, for a padded `Sample`. Results hold NumPy arrays in float64."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxreg._base import inputs
+from jaxreg._cv.api import elastic_net_cv
+from jaxreg._cv.result import CrossValidation
+from jaxreg._cv.schemes import as_scheme
+from jaxreg._estimators.folds import Padded, can_be_padded
+from jaxreg._estimators.padding import Sample
+from jaxreg._estimators.scope import compute, lent
+from jaxreg._inference import GLMFit, LinearFit, glm, ols
+from jaxreg._path.api import elastic_net
+from jaxreg._path.result import Path
+
+PER_COLUMN = {"penalty_factor": 1.0, "lower": -np.inf, "upper": np.inf}  # and their defaults
+QUASI = {"quasibinomial": "binomial", "quasipoisson": "poisson"}
+
+
+def least_squares(sample: Sample, intercept: bool) -> LinearFit:
+    """Its fields with one entry per row include the padding, as do those of the next."""
+    y = sample.y if sample.offset is None else sample.y - sample.offset
+    return compute(ols, lent(sample.X), y, weights=sample.weights, intercept=intercept)
+
+
+def maximum_likelihood(sample: Sample, intercept: bool, dispersion: Any = None) -> GLMFit:
+    options = {"intercept": intercept, "dispersion": dispersion}
+    return compute(glm, lent(sample.X), sample.y, **_by_row(sample), **options)
+
+
+def may_pad_columns(options: dict[str, Any]) -> bool:
+    return not any(np.ndim(options.get(name)) for name in PER_COLUMN)
+
+
+def path(sample: Sample, lambdas: Any, options: dict[str, Any]) -> Path:
+    options = _by_row(sample) | _with_grid(sample, lambdas, options)
+    return _trimmed(compute(elastic_net, lent(sample.X), sample.y, lambdas, **options), sample.p)
+
+
+def cross_validation(
+    sample: Sample, lambdas: Any, folds: Any, options: dict[str, Any]
+) -> CrossValidation:
+    """The folds are those that the rows would get without padding."""
+    scheme = as_scheme(folds)
+    if can_be_padded(scheme):
+        scheme = Padded(scheme, sample.n)
+    else:
+        sample = sample.trimmed()
+    options = _by_row(sample) | _with_grid(sample, lambdas, options)
+    result = compute(elastic_net_cv, lent(sample.X), sample.y, lambdas, folds=scheme, **options)
+    return _trimmed_cv(result, sample)
+
+
+def _by_row(sample: Sample) -> dict[str, Any]:
+    return {"family": sample.family, "weights": sample.weights, "offset": sample.offset}
+
+
+def _with_grid(sample: Sample, lambdas: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """The grid's default depends on the number of columns, which padding must not change."""
+    if "alpha" in options:
+        raise TypeError(
+            "There is no option called 'alpha'. glmnet's is l1_ratio; scikit-learn's is lambdas."
+        )
+    if lambdas is not None or options.get("lambda_min_ratio") is not None:
+        return options
+    weights = sample.weights
+    n = weights.sum() if (weights == np.round(weights)).all() else np.count_nonzero(weights)
+    return options | {"lambda_min_ratio": 1e-2 if n < sample.p else 1e-4}
+
+
+def _trimmed(path: Path, p: int) -> Path:
+    return dataclasses.replace(path, coef=path.coef[(slice(None),) * path.lambdas.ndim + (slice(p),)])
+
+
+def _trimmed_cv(result: CrossValidation, sample: Sample) -> CrossValidation:
+    changes: dict[str, Any] = {"path": _trimmed(result.path, sample.p)}
+    if result.candidates is not None:
+        changes["candidates"] = _trimmed_cv(result.candidates, sample)
+    if result.held_out is not None and len(sample.y) > sample.n:
+        rows = (slice(None),) * result.l1_ratio.ndim + (slice(sample.n),)
+        changes |= {name: getattr(result, name)[rows] for name in ("held_out", "held_out_rows")}
+    return dataclasses.replace(result, **changes)
+
+
+def pick(path: Path, index: Any) -> Path:
+    """`Path.at` for NumPy arrays, which compiles nothing."""
+    if not path.has_lambda_axis:
+        return path
+    fields = {name: x[index] for name, x in vars(path).items() if isinstance(x, np.ndarray)}
+    return dataclasses.replace(path, **fields, has_lambda_axis=np.ndim(index) > 0)
+
+
+def best(result: CrossValidation, rule: Any) -> Path:
+    """The fit at `lambda_min` or `lambda_1se`, with the status of its splits too."""
+    index = getattr(result, "index_" + inputs.choice("The rule", rule, ["min", "1se"]))
+    if index >= result.lambdas.size:
+        raise ValueError("No lambda has a held-out score, so none can be chosen.")
+    return pick(dataclasses.replace(result.path, status=result.status), index)

@@ -1,0 +1,1 @@
+"""Models that are fitted from a formula, and keep their rows and names."""

@@ -1,0 +1,258 @@
+"""What linear and generalised linear models share."""
+
+import abc
+import copy
+import dataclasses
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+from formulaic.errors import FormulaicError
+from formulaic.utils.constraints import LinearConstraints
+
+from jaxreg._base.status import Status
+from jaxreg._estimators import padding
+from jaxreg._estimators.formulas.encoder import NewRows
+from jaxreg._estimators.formulas.values import as_factor, listed
+from jaxreg._estimators.lazy import load
+from jaxreg._estimators.models import term_tests
+from jaxreg._estimators.models.base import Model
+from jaxreg._estimators.scope import compute, lent
+from jaxreg._estimators.summaries.naming import marked
+from jaxreg._estimators.summaries.report import trouble
+from jaxreg._estimators.summaries.unpenalised import by_param, coefficient_table
+from jaxreg._inference import HypothesisTest, Interval
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+def figure_of_fit(name: str, doc: str | None = None) -> Any:
+    """A property that is the functional result's, as a Python number."""
+    return property(lambda model: model._read(name).item(), doc=doc)
+
+
+def plain(test: HypothesisTest) -> HypothesisTest:
+    return HypothesisTest(**{name: x.item() for name, x in vars(test).items()})
+
+
+class UnpenalisedModel(Model):
+    _fit: Any  # its fields with one entry per row include the padding
+
+    rank = figure_of_fit("rank")
+    n_obs = figure_of_fit("n_obs", "Rows of positive weight.")
+    df_resid = figure_of_fit("df_resid")
+    deviance = figure_of_fit("deviance")
+    dispersion = figure_of_fit("dispersion")
+    log_likelihood = figure_of_fit("log_likelihood")
+    aic = figure_of_fit("aic")
+    bic = figure_of_fit("bic")
+
+    @abc.abstractmethod
+    def _solve(self, sample: padding.Sample) -> Any:
+        """The same kind of fit to another sample."""
+
+    @property
+    def status(self) -> Status:
+        return Status(int(self._fit.status))
+
+    @property
+    def params(self) -> pd.Series:
+        """The estimates by name, with the intercept first. NaN where a column is aliased."""
+        return by_param(self._fit, self.naming, {"estimate": self._fit.params})["estimate"]
+
+    @property
+    def coef(self) -> pd.Series:
+        """`params` without the intercept."""
+        params = self.params
+        return params[np.arange(len(params)) % len(self.naming.params) >= self.design.intercept]
+
+    @property
+    def intercept(self) -> Any:
+        return self._read("intercept")[()]
+
+    @property
+    def se(self) -> pd.Series:
+        return self.table()["se"]
+
+    @property
+    def statistic(self) -> pd.Series:
+        return self.table()["statistic"]
+
+    @property
+    def p_value(self) -> pd.Series:
+        return self.table()["p_value"]
+
+    @property
+    def covariance(self) -> pd.DataFrame:
+        order, index = self._order(), self.params.index
+        values = self._if_converged(self._read("covariance"))[np.ix_(order, order)]
+        return pd.DataFrame(values, index, index)
+
+    @property
+    def overall_test(self) -> HypothesisTest:
+        """That every slope is 0."""
+        self._require_convergence()
+        return plain(self._read("overall_test"))
+
+    @property
+    def residuals(self) -> pd.Series | pd.DataFrame:
+        """y less `fitted`, under the labels of the data's rows."""
+        return self._by_row("residuals")
+
+    @property
+    def pearson_residuals(self) -> pd.Series:
+        return self._by_row("pearson_residuals")
+
+    def coefficients(self) -> pd.Series:
+        """`params`, by the name that penalised models have too."""
+        return self.params
+
+    def table(self) -> pd.DataFrame:
+        """The summary's coefficients: `estimate`, `se`, `statistic` and `p_value`."""
+        return coefficient_table(self._fit, self.naming)
+
+    def confint(self, level: float = 0.95) -> pd.DataFrame:
+        """`lower` and `upper` Wald limits."""
+        limits = self._if_converged(compute(self._fit.confint, level))
+        return by_param(self._fit, self.naming, {"lower": limits[:, 0], "upper": limits[:, 1]})
+
+    def anova(self, *others: "UnpenalisedModel") -> pd.DataFrame:
+        """Test each term after those before it; or with `others`, each model against the last."""
+        return term_tests.compare(self, *others) if others else term_tests.sequential(self)
+
+    def drop1(self, terms: Any = None) -> pd.DataFrame:
+        """Test each term after all the others. By default, those that no other term contains."""
+        return term_tests.drop_one(self, terms)
+
+    def hypothesis(self, constraints: Any, value: Any = 0.0) -> HypothesisTest:
+        """The Wald test of equations such as "TV = 2 * radio", or of `matrix @ params = value`.
+
+        Separate equations by commas, and put a name with symbols in backticks.
+        """
+        self._require_convergence()
+        if np.asarray(constraints).dtype.kind == "U":
+            constraints, value = self._equations(constraints)
+        rows, order = np.atleast_2d(constraints), self._order()
+        if rows.shape[1] != len(order):
+            raise ValueError(f"The matrix must have a column for each of the {len(order)} params.")
+        matrix = np.zeros((len(rows), self._fit.params.size))
+        matrix[:, order] = rows
+        return plain(compute(self._fit.hypothesis, matrix, value))
+
+    def robust(self, kind: str = "HC3") -> Self:
+        """This model with standard errors that allow unequal variances: "HC0" to "HC3"."""
+        return self._with_covariance(f"robust ({kind})", "robust", kind)
+
+    def clustered(self, groups: Any, kind: str = "HC1") -> Self:
+        """The same for dependence within groups. `groups` has a label for each row of the data."""
+        factor = as_factor(self.design.per_row(groups, "groups")).used()
+        codes = padding.extended(factor.codes, len(self._fit.weights))
+        name = f"clustered in {len(factor.levels)} groups ({kind})"
+        return self._with_covariance(name, "clustered", codes, kind)
+
+    def newey_west(self, lags: int | None = None) -> Self:
+        """The same for autocorrelation, with the rows in time order."""
+        name = "Newey-West" + ("" if lags is None else f" ({lags} lags)")
+        return self._with_covariance(name, "newey_west", lags)
+
+    def influence(self) -> pd.DataFrame:
+        """Each row's `leverage`, `standardized` and `studentized` residual and `cooks_distance`."""
+        found = vars(compute(self._fit.influence, self._X()))
+        columns = {name: x[: self.naming.n] for name, x in found.items() if x.ndim}
+        return marked(pd.DataFrame(columns, self.design.index), self.status)
+
+    def vif(self) -> pd.DataFrame:
+        """A variance inflation factor for each term, generalised where it has several columns."""
+        if not self.design.terms:
+            raise ValueError("The model has no terms.")
+        found = compute(self._fit.vif, self.design.term_of_column)
+        labels = [term.label for term in self.design.terms]
+        return marked(pd.DataFrame(vars(found), labels), self.status)
+
+    def plot(self, figure: "Figure | None" = None) -> "Figure":
+        """R's four diagnostic plots."""
+        return load("plots.diagnostics", "all_four")(self, figure)
+
+    def plot_residuals(self, ax: "Axes | None" = None) -> "Axes":
+        """Residuals against fitted values."""
+        return load("plots.diagnostics", "residuals")(self, ax)
+
+    def plot_qq(self, ax: "Axes | None" = None) -> "Axes":
+        """Standardised residuals against the quantiles of a normal distribution."""
+        return load("plots.diagnostics", "quantiles")(self, ax)
+
+    def plot_scale_location(self, ax: "Axes | None" = None) -> "Axes":
+        """The size of standardised residuals against fitted values."""
+        return load("plots.diagnostics", "scale_location")(self, ax)
+
+    def plot_leverage(self, ax: "Axes | None" = None) -> "Axes":
+        """Standardised residuals against leverage, with contours of Cook's distance."""
+        return load("plots.diagnostics", "leverage")(self, ax)
+
+    def plot_fit(
+        self,
+        x: str | None = None,
+        *,
+        by: str | None = None,
+        level: float = 0.95,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """The data and the fit with its bands, along column `x` and for each level of `by`.
+
+        Other columns are held at their median or their commonest level.
+        """
+        return load("plots.effects", "fit_with_bands")(self, x, by, level, ax)
+
+    def plot_coefficients(
+        self, level: float = 0.95, *, intercept: bool = False, ax: "Axes | None" = None
+    ) -> "Axes":
+        """The estimates with their confidence intervals."""
+        return load("plots.effects", "coefficient_intervals")(self, level, intercept, ax)
+
+    def _read(self, name: str) -> Any:
+        return compute(getattr, self._fit, name)
+
+    def _by_row(self, name: str) -> Any:
+        values, index = self._read(name)[: self.naming.n], self.design.index
+        if values.ndim == 2:
+            return marked(pd.DataFrame(values, index, self.naming.outputs), self.status)
+        return marked(pd.Series(values, index, name=name), self.status)
+
+    def _X(self) -> Any:
+        return lent(self.design.sample().X)
+
+    def _order(self) -> np.ndarray:
+        """Where each of `params` is among the functional result's."""
+        places = np.arange(self._fit.params.size).reshape(self._fit.params.shape)
+        return places[: len(self.naming.params)].T.ravel()
+
+    def _if_converged(self, values: np.ndarray) -> np.ndarray:
+        return np.full_like(values, np.nan) if self.status else values
+
+    def _require_convergence(self) -> None:
+        if self.status:
+            raise ValueError(f"There is nothing to test: {trouble(self.status)}.")
+
+    def _equations(self, text: Any) -> tuple[np.ndarray, np.ndarray]:
+        names = [": ".join(map(str, x)) if isinstance(x, tuple) else x for x in self.params.index]
+        try:
+            parsed = LinearConstraints.from_spec(text, names)
+        except (FormulaicError, KeyError, RuntimeError) as error:
+            raise ValueError(
+                f"{text!r} must be linear equations in the parameters {listed(names)}, with a name "
+                f"that has symbols in backticks. ({error})"
+            ) from None
+        return parsed.constraint_matrix, parsed.constraint_values
+
+    def _with_covariance(self, name: str, method: str, *args: Any) -> Self:
+        other = copy.copy(self)
+        other._fit = compute(getattr(self._fit, method), self._X(), *args)
+        other.naming = dataclasses.replace(self.naming, covariance=name)
+        return other
+
+    def _intervals(self, rows: NewRows, found: Interval) -> pd.DataFrame:
+        columns = {name: rows.spread(getattr(found, name)) for name in ("fit", "lower", "upper", "se")}
+        columns |= {name: self._if_converged(columns[name]) for name in ("lower", "upper", "se")}
+        return marked(pd.DataFrame(columns, rows.index), self.status)

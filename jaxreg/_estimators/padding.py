@@ -1,0 +1,121 @@
+"""Round shapes up with rows of weight 0, so that a new number of rows rarely compiles anew."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from jaxreg._families import Cox
+
+_ALIGNMENT = 64  # bytes; XLA borrows such memory, and copies any other
+_FEWEST_ROWS = 256
+_SMALL, _LARGE = 2**15, 2**20  # entries
+_FEWEST_COLUMNS = 32
+_BLOCK_ROWS = 1024
+
+
+def n_rows(n: int, p: int) -> int:
+    """Twice as many rows at most for a small fit, a quarter more, or for a large one 1/16 more."""
+    if max(n, _FEWEST_ROWS) * max(p, 1) <= _SMALL:
+        return max(1 << (n - 1).bit_length(), _FEWEST_ROWS)
+    step = max((1 << max(n, 1).bit_length() - 1) // (4 if n * p <= _LARGE else 16), 1)
+    return -(-n // step) * step
+
+
+def _aligned(rows: int, p: int) -> np.ndarray:
+    memory = np.empty(8 * rows * p + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + 8 * rows * p].view(float).reshape(rows, p)
+
+
+def allocate(n: int, p: int) -> np.ndarray:
+    """Room for n rows and their padding."""
+    return _aligned(n_rows(n, p), p)
+
+
+def in_blocks(fill: Callable[[slice], None], n: int, p: int) -> None:
+    """Call `fill` on runs of the n rows. NumPy's copies release the GIL, so threads share them."""
+    blocks = [slice(start, min(start + _BLOCK_ROWS, n)) for start in range(0, n, _BLOCK_ROWS)]
+    if n * p <= _LARGE:
+        return fill(slice(0, n)) if n else None
+    threads = min(os.cpu_count() or 1, 8, len(blocks))
+    with ThreadPoolExecutor(threads) as pool:
+        # A thread takes neighbouring blocks, so that two seldom wait on the same new page.
+        shares = [blocks[k * len(blocks) // threads : (k + 1) * len(blocks) // threads] for k in range(threads)]
+        list(pool.map(lambda share: list(map(fill, share)), shares))
+
+
+def repeat_row(X: np.ndarray, n: int) -> np.ndarray:
+    """Fill the padding with the first row: a loss can overflow on a row that is made up."""
+    X[n:] = X[0] if n else 0
+    return X
+
+
+def padded(X: np.ndarray, p: int | None = None) -> np.ndarray:
+    """A copy of X with padding rows, and with columns of 0 up to `p`."""
+    n, own = X.shape
+    result = allocate(n, p or own)
+    result[:, own:] = 0
+
+    def fill(block: slice) -> None:
+        result[block, :own] = X[block]
+
+    in_blocks(fill, n, own)
+    return repeat_row(result, n)
+
+
+def extended(values: Any, size: int, fill: Any = None) -> Any:
+    """`values` lengthened to `size` with `fill`, or else with its first entry. None stays None."""
+    if values is None:
+        return None
+    values = np.asarray(values)
+    result = np.empty((size, *values.shape[1:]), values.dtype)
+    result[: len(values)] = values
+    result[len(values) :] = fill if fill is not None else values[0] if len(values) else 0
+    return result
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """The arguments of a fit with padding: rows from n on, and columns from p on."""
+
+    X: Any
+    y: np.ndarray
+    weights: np.ndarray
+    offset: np.ndarray | None
+    family: Any
+    n: int
+    p: int
+
+    @staticmethod
+    def of(
+        X: Any, y: Any, weights: Any, offset: Any, family: Any, *, pad_columns: bool = False
+    ) -> "Sample":
+        """X may have its padding rows already. A penalised fit ignores columns of 0, at no cost."""
+        n, p = len(y), X.shape[1]
+        width = max(p, 1)  # a fit needs a column, even if only an aliased one
+        if pad_columns and n * max(p, _FEWEST_COLUMNS) <= _SMALL and p <= 4 * _FEWEST_COLUMNS:
+            width = max(1 << (p - 1).bit_length(), _FEWEST_COLUMNS)
+        if isinstance(X, np.ndarray) and (width > p or not _is_ready(X, n)):
+            X = padded(X[:n], width)
+        size = X.shape[0]
+        if isinstance(family, Cox):
+            family = Cox(family.ties, extended(family.strata, size))
+        weights = extended(np.ones(n) if weights is None else weights, size, 0)
+        return Sample(X, extended(y, size), weights, extended(offset, size), family, n, p)
+
+    def trimmed(self) -> "Sample":
+        """Without the padding rows."""
+        n, family = self.n, self.family
+        if isinstance(family, Cox) and family.strata is not None:
+            family = Cox(family.ties, family.strata[:n])
+        offset = None if self.offset is None else self.offset[:n]
+        return Sample(self.X[:n], self.y[:n], self.weights[:n], offset, family, n, self.p)
+
+
+def _is_ready(X: np.ndarray, n: int) -> bool:
+    borrowable = X.dtype == float and X.flags.c_contiguous and X.ctypes.data % _ALIGNMENT == 0
+    return borrowable and len(X) == n_rows(n, X.shape[1])

@@ -1,0 +1,1 @@
+"""Plots on matplotlib axes. Each takes `ax`, draws on a new figure without one, and returns it."""

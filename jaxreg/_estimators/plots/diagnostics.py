@@ -1,0 +1,131 @@
+"""R's diagnostic plots of a linear model or a GLM. Rows of weight 0 are left out."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jax.scipy.special import ndtri
+from matplotlib.figure import Figure
+
+from jaxreg._estimators.plots import canvas
+from jaxreg._estimators.plots.canvas import Axes
+from jaxreg._estimators.scope import by_rows
+from jaxreg._estimators.summaries.report import trouble
+from jaxreg._inference import LinearFit
+
+if TYPE_CHECKING:
+    from jaxreg._estimators.models.unpenalised import UnpenalisedModel
+
+_NAMED = 3  # the most extreme rows get their labels
+_normal_quantile = jax.jit(ndtri)
+
+
+class _Rows:
+    def __init__(self, model: "UnpenalisedModel") -> None:
+        present = model._fit.weights[: model.naming.n] > 0
+        self.influence = model.influence()[present]
+        self.standardized = self.influence["standardized"].to_numpy()
+        self.residuals = model.pearson_residuals.to_numpy()[present]
+        self.predicted = model.predict()[present]
+        self.trouble, self.rank = trouble(model.status), model.rank
+        is_linear = isinstance(model._fit, LinearFit)
+        is_raw = is_linear and model.design.weights is None
+        self.residuals_name = "Residual" if is_raw else "Pearson residual"
+        self.predicted_name = "Fitted value" if is_linear else "Linear predictor"
+        self.standardized_name = "Standardised " + "deviance " * (not is_linear) + "residual"
+
+    def draw(self, ax: Axes | None, x: Any, y: Any, size: Any, *names: str) -> Axes:
+        """Points, of which those with the greatest `size` are named."""
+        ax = canvas.axes(ax)
+        canvas.scatter(ax, x, y)
+        middle = np.mean(ax.get_xlim())
+        for k in np.argsort(-np.nan_to_num(np.abs(size), nan=-1))[:_NAMED]:
+            side = -1 if x[k] > middle else 1
+            place: dict[str, Any] = {"va": "center", "ha": "left" if side > 0 else "right"}
+            label = canvas.literal(self.influence.index[k])
+            ax.annotate(label, (x[k], y[k]), (4 * side, 0), textcoords="offset points", size="x-small", **place)
+        canvas.flag(ax, self.trouble)
+        return canvas.name_axes(ax, *names)
+
+
+def _trend(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
+    """A guide for the eye: the means over a sliding quarter of the rows."""
+    known = np.isfinite(x + y)
+    order = np.argsort(x[known], kind="stable")
+    if len(order) >= 12:
+        offset = np.abs(np.arange(len(order)) / (len(order) - 1) - np.linspace(0, 1, 25)[:, None])
+        window = np.maximum(1 - offset / 0.2, 0)
+        window /= window.sum(1, keepdims=True)
+        ax.plot(window @ x[known][order], window @ y[known][order], color=canvas.ACCENT, lw=1.2)
+
+
+def _residuals(rows: _Rows, ax: Axes | None) -> Axes:
+    x, y = rows.predicted, rows.residuals
+    ax = rows.draw(ax, x, y, y, rows.predicted_name, rows.residuals_name, "Residuals against fitted")
+    ax.axhline(0, color=canvas.FAINT, ls=":", lw=1)
+    _trend(ax, x, y)
+    return ax
+
+
+def _quantiles(rows: _Rows, ax: Axes | None) -> Axes:
+    y = rows.standardized
+    n, rank = np.isfinite(y).sum(), np.argsort(np.argsort(y)) + 1
+    shift = 3 / 8 if n <= 10 else 1 / 2  # R's plotting positions
+    x = by_rows(_normal_quantile, (rank - shift) / (n + 1 - 2 * shift))
+    ax = rows.draw(ax, x, y, y, "Normal quantile", rows.standardized_name, "Normal Q-Q")
+    if n:
+        quartiles = by_rows(_normal_quantile, [0.25, 0.75]), np.nanquantile(y, [0.25, 0.75])
+        ax.axline(*zip(*quartiles, strict=True), color=canvas.FAINT, ls=":", lw=1)
+    return ax
+
+
+def _scale_location(rows: _Rows, ax: Axes | None) -> Axes:
+    x, y = rows.predicted, np.sqrt(np.abs(rows.standardized))
+    name = f"\N{SQUARE ROOT}|{rows.standardized_name}|"
+    ax = rows.draw(ax, x, y, y, rows.predicted_name, name, "Scale and location")
+    _trend(ax, x, y)
+    ax.set_ylim(bottom=0)
+    return ax
+
+
+def _leverage(rows: _Rows, ax: Axes | None) -> Axes:
+    x, cook = (rows.influence[name].to_numpy() for name in ("leverage", "cooks_distance"))
+    # The contours hold for Pearson residuals, which are not the deviance residuals in a GLM.
+    with np.errstate(invalid="ignore", divide="ignore"):
+        y = np.sign(rows.residuals) * np.sqrt(cook * rows.rank * (1 - x) / x)
+    name = "Standardised " + rows.residuals_name.replace("Residual", "residual")
+    ax = rows.draw(ax, x, y, cook, "Leverage", name, "Residuals against leverage")
+    ax.axhline(0, color=canvas.FAINT, ls=":", lw=1)
+    ax.set(xlim=(0, right := min(ax.get_xlim()[1], 1.0)), ylim=(limits := ax.get_ylim()))
+    grid = np.linspace(0, right, 200)[1:]
+    for distance, style in [(0.5, "--"), (1, "-")]:
+        contour = np.sqrt(distance * rows.rank * (1 - grid) / grid)
+        if contour[-1] < np.abs(limits).max():
+            both = np.r_[grid, np.nan, grid], np.r_[contour, np.nan, -contour]
+            ax.plot(*both, style, color=canvas.FAINT, lw=1, label=f"Cook's distance {distance}")
+            ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def residuals(model: "UnpenalisedModel", ax: Axes | None) -> Axes:
+    return _residuals(_Rows(model), ax)
+
+
+def quantiles(model: "UnpenalisedModel", ax: Axes | None) -> Axes:
+    return _quantiles(_Rows(model), ax)
+
+
+def scale_location(model: "UnpenalisedModel", ax: Axes | None) -> Axes:
+    return _scale_location(_Rows(model), ax)
+
+
+def leverage(model: "UnpenalisedModel", ax: Axes | None) -> Axes:
+    return _leverage(_Rows(model), ax)
+
+
+def all_four(model: "UnpenalisedModel", figure: Figure | None) -> Figure:
+    rows, figure = _Rows(model), figure or canvas.new_figure((9, 6.8))
+    panels = (_residuals, _quantiles, _scale_location, _leverage)
+    for draw, ax in zip(panels, figure.subplots(2, 2).flat, strict=True):
+        draw(rows, canvas.open_frame(ax))
+    return figure

@@ -1,0 +1,1 @@
+"""Estimators for scikit-learn. They keep no rows of X, and import pandas only for summaries."""

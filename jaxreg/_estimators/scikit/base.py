@@ -1,0 +1,173 @@
+"""What scikit-learn asks of every regressor and classifier."""
+
+import abc
+import dataclasses
+from typing import TYPE_CHECKING, Any, Self
+
+import jax
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, check_array
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+
+from jaxreg._base import inputs
+from jaxreg._estimators import padding
+from jaxreg._estimators.lazy import load
+from jaxreg._estimators.scope import by_rows
+from jaxreg._families import Binomial, Cox, Family, Gaussian, MultiGaussian, Multinomial, as_family
+
+if TYPE_CHECKING:
+    from jaxreg._estimators.summaries.naming import Naming
+
+
+@jax.jit
+def _mean(family: Family, eta: Any) -> Any:
+    return family.mean(eta.T).T
+
+
+class LinearEstimator(BaseEstimator, abc.ABC):
+    """After `fit`: `coef_` and `intercept_` in float64, and the functional result's `status_`."""
+
+    _takes_sparse = False
+    _pads_columns = False
+    _family: Family
+
+    @abc.abstractmethod
+    def _target(self, y: np.ndarray, weights: Any) -> tuple[np.ndarray, Any, Family]:
+        """y and the weights as a fit takes them, and its family."""
+
+    @abc.abstractmethod
+    def _solve(self, sample: padding.Sample) -> tuple[np.ndarray, np.ndarray]:
+        """The (p[, outputs]) coefficients and their intercepts."""
+
+    def _publish(self, coef: np.ndarray, intercept: np.ndarray) -> None:
+        self.coef_, self.intercept_ = np.array(coef.T), np.array(intercept)[()]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self._takes_sparse
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def _checks(self) -> dict[str, Any]:
+        formats = ["csc", "csr", "coo"] if self._takes_sparse else False
+        return {"accept_sparse": formats, "dtype": [np.float64, np.float32]}
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, **by_row: Any) -> Self:
+        vars(self).pop("coef_", None)  # if this fit fails, the last must not answer for it
+        several = self.__sklearn_tags__().target_tags.multi_output
+        # The fit finds a NaN or an infinity without a pass over X, and says where it is.
+        X, y = validate_data(self, X, y, multi_output=several, ensure_all_finite=False, **self._checks())
+        if sample_weight is not None:
+            sample_weight = _check_sample_weight(sample_weight, X, dtype=np.float64)
+            if not sample_weight.any():
+                raise ValueError("sample_weight must not be zero in every row.")
+        y, weights, self._family = self._target(y, sample_weight)
+        sample = padding.Sample.of(X, y, weights, None, self._family, pad_columns=self._pads_columns)
+        self._n_rows = sample.n
+        if isinstance(self._family, Cox):
+            self._family = Cox(self._family.ties)
+        self._publish(*self._solve(sample, **by_row))
+        return self
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        return self._fit(X, y, sample_weight)
+
+    def _linear_predictor(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False, **self._checks()) @ self.coef_.T + self.intercept_
+
+    def _mean(self, eta: np.ndarray) -> np.ndarray:
+        if isinstance(self._family, Gaussian | MultiGaussian):
+            return eta
+        return by_rows(jax.tree_util.Partial(_mean, self._family), eta)
+
+    def _naming(self) -> "Naming":
+        check_is_fitted(self)
+        default = [f"x{k}" for k in range(self.n_features_in_)]
+        classes = tuple(self.classes_.tolist()) if hasattr(self, "classes_") else None
+        several = self.coef_.ndim == 2 and (classes is None or len(classes) > 2)
+        return load("summaries.naming", "Naming")(
+            columns=list(getattr(self, "feature_names_in_", default)),
+            intercept=bool(self.fit_intercept) and self._family.has_intercept,
+            n=self._n_rows,
+            classes=classes,
+            outputs=classes or tuple(f"y{k}" for k in range(len(self.coef_))) if several else None,
+        )
+
+
+class Regressor(RegressorMixin, LinearEstimator):
+    family: Any = "gaussian"
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        try:
+            family = as_family(self.family)
+        except (TypeError, ValueError):  # `fit` will say so
+            return tags
+        tags.target_tags.multi_output = isinstance(family, Cox | MultiGaussian)
+        tags.target_tags.single_output = not tags.target_tags.multi_output
+        tags.target_tags.positive_only = not isinstance(family, Gaussian | MultiGaussian | Cox)
+        return tags
+
+    def _target(self, y: np.ndarray, weights: Any) -> tuple[np.ndarray, Any, Family]:
+        family = as_family(self.family)
+        if isinstance(family, Multinomial):
+            raise ValueError("family cannot be multinomial in a regressor. Use a classifier.")
+        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        family.check(y, len(y))
+        return y, weights, family
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The mean of y; for a Cox model, the relative risk."""
+        return self._mean(self._linear_predictor(X))
+
+
+class Classifier(ClassifierMixin, LinearEstimator):
+    """Logistic regression for two classes, and multinomial for more."""
+
+    class_weight: Any
+    grouped = False
+
+    def _target(self, y: np.ndarray, weights: Any) -> tuple[np.ndarray, Any, Family]:
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        totals = np.bincount(codes, weights)
+        if np.count_nonzero(totals) < 2:
+            raise ValueError("y must have two or more classes of positive weight, not one class.")
+        if self.class_weight is not None:
+            from sklearn.utils.class_weight import compute_class_weight
+
+            with np.errstate(divide="ignore"):
+                factors = compute_class_weight(self.class_weight, classes=self.classes_, y=y, sample_weight=weights)
+            weights = np.where(totals > 0, factors, 0)[codes] * (1 if weights is None else weights)
+        several = Multinomial(len(self.classes_), inputs.flag("grouped", self.grouped))
+        return codes.astype(float), weights, Binomial() if len(self.classes_) == 2 else several
+
+    def _publish(self, coef: np.ndarray, intercept: np.ndarray) -> None:
+        super()._publish(coef.reshape(len(coef), -1), np.atleast_1d(intercept))
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """(n,) the log odds of the second class, or (n, classes) linear predictors."""
+        eta = self._linear_predictor(X)
+        return eta[:, 0] if eta.shape[1] == 1 else eta
+
+    def predict(self, X: Any) -> np.ndarray:
+        eta = self.decision_function(X)
+        return self.classes_[(eta > 0).astype(int) if eta.ndim == 1 else eta.argmax(1)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        eta = self.decision_function(X)
+        return self._mean(np.column_stack([-eta, eta]) if eta.ndim == 1 else eta)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+
+def estimator(cls: Any) -> Any:
+    """Give a class the constructor that scikit-learn expects, from its annotated fields."""
+    return dataclasses.dataclass(cls, repr=False, eq=False, kw_only=True)

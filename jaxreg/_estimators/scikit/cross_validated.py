@@ -1,0 +1,123 @@
+"""Lasso, ridge and elastic net that choose their own lambda, for scikit-learn."""
+
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import jax
+import numpy as np
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from jaxreg._base import inputs
+from jaxreg._estimators import fitting, padding
+from jaxreg._estimators.lazy import load
+from jaxreg._estimators.scikit.base import estimator
+from jaxreg._estimators.scikit.penalised import Penalised, PenalisedClassifier, PenalisedRegressor
+from jaxreg._estimators.scikit.splitters import as_scheme
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from jaxreg._estimators.summaries.report import Summary
+
+
+@estimator
+class _CrossValidated(Penalised):
+    lambdas: Any = None
+    n_lambdas: int = 100
+    lambda_min_ratio: float | None = None
+    cv: Any = 10
+    measure: Any = None
+    rule: str = "min"
+    random_state: Any = None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """`groups` is for a splitter of scikit-learn's that takes them."""
+        return self._fit(X, y, sample_weight, groups=groups)
+
+    def _solve(self, sample: padding.Sample, groups: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        rule, n = inputs.choice("rule", self.rule, ["min", "1se"]), sample.n
+        if n == 1:
+            raise ValueError("Cross-validation needs more than 1 sample.")
+        options = self._options() | {"n_lambdas": self.n_lambdas, "measure": self.measure}
+        options["lambda_min_ratio"] = self.lambda_min_ratio
+        if self.random_state is not None:
+            options["key"] = jax.random.key(check_random_state(self.random_state).randint(2**31))
+        lambdas = None if self.lambdas is None else np.atleast_1d(self.lambdas)
+        scheme = as_scheme(self.cv, sample.X[:n], sample.y[:n], groups)
+        self._result = result = fitting.cross_validation(sample, lambdas, scheme, options)
+        chosen = fitting.best(result, rule)
+        self.lambdas_, self.cv_mean_, self.cv_se_ = result.lambdas, result.mean, result.se
+        self.lambda_min_, self.lambda_1se_ = float(result.lambda_min), float(result.lambda_1se)
+        self.lam_, self.l1_ratio_ = float(chosen.lambdas), float(result.l1_ratio)
+        self.coef_path_, self.intercept_path_ = result.path.coef, result.path.intercept
+        return self._adopt(chosen)
+
+    def summary(self) -> "Summary":
+        """Both chosen lambdas, with their scores and coefficients."""
+        naming = self._naming()
+        return load("summaries.penalised", "cv_summary")(self._result, naming)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The held-out score against log lambda, with error bars and both chosen lambdas."""
+        check_is_fitted(self)
+        return load("plots.paths", "held_out_scores")(self._result, ax)
+
+    def plot_path(
+        self,
+        against: str = "lambda",
+        *,
+        labels: bool | int = True,
+        output: Any = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """As `PathModel.plot_path`."""
+        naming, result = self._naming(), self._result
+        marks = {"min": int(result.index_min), "1se": int(result.index_1se)}
+        draw = load("plots.paths", "coefficient_paths")
+        return draw(result.path, naming, against, labels, output, marks, ax)
+
+
+@estimator
+class ElasticNetRegressorCV(PenalisedRegressor, _CrossValidated):
+    """`jaxreg.elastic_net_cv`, which predicts at the lambda that `rule` chooses: `lam_`.
+
+    `cv` is a number of shuffled folds, one of jaxreg's schemes, or one of scikit-learn's splitters.
+    Without `random_state`, the shuffle is the same every time. `l1_ratio` may be several to try.
+    """
+
+    l1_ratio: Any = 0.5
+
+
+@estimator
+class LassoRegressorCV(PenalisedRegressor, _CrossValidated):
+    """`ElasticNetRegressorCV` with `l1_ratio=1`."""
+
+    l1_ratio: ClassVar[float] = 1.0
+
+
+@estimator
+class RidgeRegressorCV(PenalisedRegressor, _CrossValidated):
+    """`ElasticNetRegressorCV` with `l1_ratio=0`. `cv=jaxreg.LeaveOneOut()` takes one fit."""
+
+    l1_ratio: ClassVar[float] = 0.0
+
+
+@estimator
+class ElasticNetClassifierCV(PenalisedClassifier, _CrossValidated):
+    """`ElasticNetClassifier` with the parameters of `ElasticNetRegressorCV`. Folds are stratified."""
+
+    l1_ratio: Any = 0.5
+
+
+@estimator
+class LassoClassifierCV(PenalisedClassifier, _CrossValidated):
+    """`ElasticNetClassifierCV` with `l1_ratio=1`."""
+
+    l1_ratio: ClassVar[float] = 1.0
+
+
+@estimator
+class RidgeClassifierCV(PenalisedClassifier, _CrossValidated):
+    """`ElasticNetClassifierCV` with `l1_ratio=0`."""
+
+    l1_ratio: ClassVar[float] = 0.0

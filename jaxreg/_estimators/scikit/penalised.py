@@ -1,0 +1,112 @@
+"""Lasso, ridge and elastic net at one lambda, for scikit-learn."""
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from jaxreg._base import inputs
+from jaxreg._base.status import Status
+from jaxreg._estimators import fitting, padding
+from jaxreg._estimators.lazy import load
+from jaxreg._estimators.scikit.base import Classifier, LinearEstimator, Regressor, estimator
+from jaxreg._path.result import Path
+
+if TYPE_CHECKING:
+    from jaxreg._estimators.summaries.report import Summary
+
+_SHARED = ("l1_ratio", "standardize", *fitting.PER_COLUMN, "glmnet_scaling", "solver", "tol")
+
+
+@estimator
+class Penalised(LinearEstimator):
+    """The parameters are the options of `jaxreg.elastic_net`."""
+
+    fit_intercept: bool = True
+    standardize: bool = True
+    penalty_factor: Any = None
+    lower: Any = None
+    upper: Any = None
+    glmnet_scaling: bool = False
+    solver: str = "auto"
+    tol: float | None = None
+
+    @property
+    def _pads_columns(self) -> bool:  # type: ignore[override]
+        return fitting.may_pad_columns(vars(self))
+
+    def _options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _SHARED} | {"intercept": self.fit_intercept}
+
+    def _adopt(self, fit: Path) -> tuple[Any, Any]:
+        self.status_, self.kkt_ = Status(int(fit.status)), float(fit.kkt)
+        return fit.coef, fit.intercept
+
+
+@estimator
+class _AtOneLambda(Penalised):
+    lam: float = 0.01
+
+    def _solve(self, sample: padding.Sample) -> tuple[np.ndarray, np.ndarray]:
+        self._path = fitting.path(sample, inputs.scalar("lam", self.lam), self._options())
+        return self._adopt(self._path)
+
+    def summary(self) -> "Summary":
+        """The deviance explained, and the coefficients by name."""
+        naming = self._naming()
+        return load("summaries.penalised", "path_summary")(self._path, naming, self.l1_ratio)
+
+
+@estimator
+class PenalisedRegressor(Regressor):
+    family: Any = "gaussian"
+
+
+@estimator
+class PenalisedClassifier(Classifier):
+    class_weight: Any = None
+    grouped: bool = False
+
+
+@estimator
+class ElasticNetRegressor(PenalisedRegressor, _AtOneLambda):
+    """`jaxreg.elastic_net` at the penalty `lam`. With `standardize=False`, `lam` is scikit-learn's alpha."""
+
+    l1_ratio: float = 0.5
+
+
+@estimator
+class LassoRegressor(PenalisedRegressor, _AtOneLambda):
+    """`ElasticNetRegressor` with `l1_ratio=1`."""
+
+    l1_ratio: ClassVar[float] = 1.0
+
+
+@estimator
+class RidgeRegressor(PenalisedRegressor, _AtOneLambda):
+    """`ElasticNetRegressor` with `l1_ratio=0`. scikit-learn's `Ridge` has alpha = n `lam`."""
+
+    l1_ratio: ClassVar[float] = 0.0
+
+
+@estimator
+class ElasticNetClassifier(PenalisedClassifier, _AtOneLambda):
+    """Logistic or multinomial elastic net at the penalty `lam`, which is 1 / (n C).
+
+    With `grouped`, a column is in the model for all classes or for none.
+    """
+
+    l1_ratio: float = 0.5
+
+
+@estimator
+class LassoClassifier(PenalisedClassifier, _AtOneLambda):
+    """`ElasticNetClassifier` with `l1_ratio=1`."""
+
+    l1_ratio: ClassVar[float] = 1.0
+
+
+@estimator
+class RidgeClassifier(PenalisedClassifier, _AtOneLambda):
+    """`ElasticNetClassifier` with `l1_ratio=0`. Unlike scikit-learn's, its loss is logistic."""
+
+    l1_ratio: ClassVar[float] = 0.0
