@@ -1,6 +1,9 @@
 """R's regression functions as pure, jitted JAX functions."""
 
+from typing import TYPE_CHECKING, Any
+
 from jaxreg import (
+    _estimators,
     _families,
     _inference,
     _neighbours,
@@ -11,7 +14,6 @@ from jaxreg import (
     _studies,
 )
 from jaxreg._base.status import ConvergenceWarning, Status
-from jaxreg._cv.api import elastic_net_cv, lasso_cv, ridge_cv
 from jaxreg._cv.result import CrossValidation
 from jaxreg._cv.schemes import (
     ForwardInTime,
@@ -22,11 +24,23 @@ from jaxreg._cv.schemes import (
     LeaveOneOut,
     LeaveQOut,
 )
+from jaxreg._estimators import dispatch as _dispatch
+from jaxreg._estimators import lazy as _lazy
+from jaxreg._estimators.cache import enable_compilation_cache
+from jaxreg._estimators.dispatch import (
+    anova,
+    elastic_net,
+    elastic_net_cv,
+    glm,
+    lasso,
+    lasso_cv,
+    ridge,
+    ridge_cv,
+)
 from jaxreg._families import *  # noqa: F403
-from jaxreg._inference import *  # noqa: F403
+from jaxreg._inference import *  # type: ignore[assignment]  # noqa: F403
 from jaxreg._neighbours import *  # noqa: F403
 from jaxreg._optimisers import *  # noqa: F403
-from jaxreg._path.api import elastic_net, lasso, ridge
 from jaxreg._path.result import Path, RidgePath
 from jaxreg._path.survival import BaselineHazard, baseline_hazard
 from jaxreg._selection import *  # noqa: F403
@@ -51,6 +65,7 @@ __all__ = [
     "baseline_hazard",
     "elastic_net",
     "elastic_net_cv",
+    "enable_compilation_cache",
     "lasso",
     "lasso_cv",
     "ridge",
@@ -64,3 +79,50 @@ __all__ += _selection.__all__
 __all__ += _storage.__all__
 __all__ += _streaming.__all__
 __all__ += _studies.__all__
+
+# The imports of * above bring the forms for arrays alone.
+anova, glm = _dispatch.anova, _dispatch.glm  # noqa: F811
+for _name, _module in _estimators.selection.FORMULA_FORMS.items():
+    globals()[_name] = _lazy.taking_formulas(globals()[_name], _module)
+
+# These need optional packages. They load when first used, and so are no part of `__all__`.
+if TYPE_CHECKING:
+    from jaxreg._estimators.formulas.design import Design as Design
+    from jaxreg._estimators.formulas.design import model_matrix as model_matrix
+    from jaxreg._estimators.models.api import lm as lm
+    from jaxreg._estimators.models.generalized import (
+        GeneralizedLinearModel as GeneralizedLinearModel,
+    )
+    from jaxreg._estimators.models.linear import LinearModel as LinearModel
+    from jaxreg._estimators.models.penalised import CrossValidatedModel as CrossValidatedModel
+    from jaxreg._estimators.models.penalised import PathModel as PathModel
+    from jaxreg._estimators.scikit.cross_validated import (
+        ElasticNetClassifierCV as ElasticNetClassifierCV,
+    )
+    from jaxreg._estimators.scikit.cross_validated import (
+        ElasticNetRegressorCV as ElasticNetRegressorCV,
+    )
+    from jaxreg._estimators.scikit.cross_validated import LassoClassifierCV as LassoClassifierCV
+    from jaxreg._estimators.scikit.cross_validated import LassoRegressorCV as LassoRegressorCV
+    from jaxreg._estimators.scikit.cross_validated import RidgeClassifierCV as RidgeClassifierCV
+    from jaxreg._estimators.scikit.cross_validated import RidgeRegressorCV as RidgeRegressorCV
+    from jaxreg._estimators.scikit.penalised import ElasticNetClassifier as ElasticNetClassifier
+    from jaxreg._estimators.scikit.penalised import ElasticNetRegressor as ElasticNetRegressor
+    from jaxreg._estimators.scikit.penalised import LassoClassifier as LassoClassifier
+    from jaxreg._estimators.scikit.penalised import LassoRegressor as LassoRegressor
+    from jaxreg._estimators.scikit.penalised import RidgeClassifier as RidgeClassifier
+    from jaxreg._estimators.scikit.penalised import RidgeRegressor as RidgeRegressor
+    from jaxreg._estimators.scikit.unpenalised import GLMClassifier as GLMClassifier
+    from jaxreg._estimators.scikit.unpenalised import GLMRegressor as GLMRegressor
+    from jaxreg._estimators.scikit.unpenalised import OLSRegressor as OLSRegressor
+    from jaxreg._estimators.summaries.report import Summary as Summary
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _estimators.LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return globals().setdefault(name, _lazy.load(_estimators.LAZY[name], name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_estimators.LAZY})

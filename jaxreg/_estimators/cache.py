@@ -14,7 +14,7 @@ def enable_compilation_cache(directory: str | os.PathLike[str] | None = None) ->
     folder. What is in it gets run, so nobody else may be able to write there.
     """
     home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    chosen = directory or jax.config.jax_compilation_cache_dir or Path(home, "jaxreg")
+    chosen = directory or jax.config.values["jax_compilation_cache_dir"] or Path(home, "jaxreg")
     folder = Path(chosen).expanduser().absolute()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     jax.config.update("jax_compilation_cache_dir", str(folder))

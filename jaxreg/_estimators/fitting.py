@@ -1,6 +1,7 @@
 """The functional layer's fits, for a padded `Sample`. Results hold NumPy arrays in float64."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -31,8 +32,8 @@ def maximum_likelihood(sample: Sample, intercept: bool, dispersion: Any = None) 
     return compute(glm, lent(sample.X), sample.y, **_by_row(sample), **options)
 
 
-def may_pad_columns(options: dict[str, Any]) -> bool:
-    return not any(np.ndim(options.get(name)) for name in PER_COLUMN)
+def may_pad_columns(options: Mapping[str, Any]) -> bool:
+    return not any(np.ndim(options.get(name, 0)) for name in PER_COLUMN)
 
 
 def path(sample: Sample, lambdas: Any, options: dict[str, Any]) -> Path:
@@ -72,7 +73,9 @@ def _with_grid(sample: Sample, lambdas: Any, options: dict[str, Any]) -> dict[st
 
 
 def _trimmed(path: Path, p: int) -> Path:
-    return dataclasses.replace(path, coef=path.coef[(slice(None),) * path.lambdas.ndim + (slice(p),)])
+    return dataclasses.replace(
+        path, coef=path.coef[(slice(None),) * path.lambdas.ndim + (slice(p),)]
+    )
 
 
 def _trimmed_cv(result: CrossValidation, sample: Sample) -> CrossValidation:

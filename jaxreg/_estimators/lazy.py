@@ -31,7 +31,7 @@ def optional(what: str) -> Iterator[None]:
 
 def load(module: str, name: str) -> Any:
     """`module` is relative to this package."""
-    with optional(f"jaxreg.{name}"):
+    with optional("Plotting" if "plots" in module else "This part of jaxreg"):
         return getattr(importlib.import_module(f"{__package__}.{module}"), name)
 
 

@@ -44,7 +44,10 @@ def in_blocks(fill: Callable[[slice], None], n: int, p: int) -> None:
     threads = min(os.cpu_count() or 1, 8, len(blocks))
     with ThreadPoolExecutor(threads) as pool:
         # A thread takes neighbouring blocks, so that two seldom wait on the same new page.
-        shares = [blocks[k * len(blocks) // threads : (k + 1) * len(blocks) // threads] for k in range(threads)]
+        shares = [
+            blocks[k * len(blocks) // threads : (k + 1) * len(blocks) // threads]
+            for k in range(threads)
+        ]
         list(pool.map(lambda share: list(map(fill, share)), shares))
 
 

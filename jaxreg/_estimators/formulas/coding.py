@@ -107,5 +107,7 @@ def term_columns(term: Term, values: Mapping[str, Value], rows: Any) -> np.ndarr
             own = coding.columns(value.codes)
         else:
             own = value.values if isinstance(value, Matrix) else value[:, None]
-        result = own if result is None else (own[:, :, None] * result[:, None]).reshape(len(own), -1)
+        result = (
+            own if result is None else (own[:, :, None] * result[:, None]).reshape(len(own), -1)
+        )
     return result

@@ -17,7 +17,7 @@ from jaxreg._estimators.formulas.evaluation import Evaluator, Memory, callers_va
 from jaxreg._estimators.formulas.factors import interaction
 from jaxreg._estimators.formulas.frames import Frame, aligned, refuse_doubtful_text
 from jaxreg._estimators.formulas.response import Response, is_cox, read_response
-from jaxreg._estimators.formulas.syntax import Name, Node, names_in, normalised, spelling
+from jaxreg._estimators.formulas.syntax import Name, names_in, normalised, spelling
 from jaxreg._estimators.formulas.terms import expand
 from jaxreg._estimators.formulas.values import Factor, Value, as_numbers, is_missing, listed
 
@@ -91,7 +91,9 @@ class Design:
             terms.append(term._replace(columns=range(start, len(columns))))
         variables = {x: self.encoder.variables[x] for term in terms for x in term.variables}
         read = {name for x in (*variables.values(), *self.encoder.offsets) for name in names_in(x)}
-        right = [term.label for term in terms] + [f"offset({spelling(x)})" for x in self.encoder.offsets]
+        right = [term.label for term in terms] + [
+            f"offset({spelling(x)})" for x in self.encoder.offsets
+        ]
         right = right or ["1"] if self.intercept or is_cox(self.family) else ["0", *right]
         return dataclasses.replace(
             self,
@@ -107,7 +109,7 @@ class Design:
         if isinstance(values, str):
             if values not in self.sources:
                 raise ValueError(
-                    f"The model keeps only the columns that it uses. Pass data[{values!r}] as {what}."
+                    f"The model keeps only its own columns. Pass data[{values!r}] as {what}."
                 )
             return self.source(values)
         if np.ndim(values) and len(values) == len(self.data_index):
@@ -138,7 +140,9 @@ class Design:
         try:
             yield
         except ValueError as error:
-            found = re.search(r"but (X|y|weights|offset)\[(\d+)(?:, (\d+))?\] is (\S*\w)", str(error))
+            found = re.search(
+                r"but (X|y|weights|offset)\[(\d+)(?:, (\d+))?\] is (\S*\w)", str(error)
+            )
             if not found:
                 raise
             what = {"y": self.response.name}.get(found[1], found[1])
@@ -252,9 +256,10 @@ def model_matrix(
         row_weights = response.trials * (1 if row_weights is None else row_weights)
     offset_nodes = [*model.offsets, *filter(None, [nodes.get("offset")])]
     places = {
-        node.name: term.columns.start
+        plain.name: term.columns.start
         for term in terms
-        if isinstance(node := used.get(term.label), Name) and isinstance(values[term.label], np.ndarray)
+        if isinstance(plain := used.get(term.label), Name)
+        and isinstance(values[term.label], np.ndarray)
     }
     read = [name for node in (*used.values(), *offset_nodes) for name in evaluate.columns_in(node)]
     return Design(

@@ -73,7 +73,9 @@ class Encoder:
     def __call__(self, data: Any, offset: Any = None) -> NewRows:
         frame = Frame(data)
         evaluate = Evaluator(frame, self.memory)
-        values = {label: self._as_trained(label, evaluate(x)) for label, x in self.variables.items()}
+        values = {
+            label: self._as_trained(label, evaluate(x)) for label, x in self.variables.items()
+        }
         offsets = [evaluate(node) for node in self.offsets]
         if self.needs_offset != (offset is not None):
             raise ValueError(
@@ -98,7 +100,9 @@ class Encoder:
             return with_levels(label, value, self.levels[label])
         width = len(value.suffixes) if isinstance(value, Matrix) else None
         if width != self.widths.get(label):
-            raise ValueError(f"{label} must have {self.widths.get(label, 1)} columns, as in the fit.")
+            raise ValueError(
+                f"{label} must have {self.widths.get(label, 1)} columns, as in the fit."
+            )
         return as_numbers(value, label) if isinstance(value, Factor) else value
 
 

@@ -12,7 +12,14 @@ import numpy as np
 from jaxreg._estimators.formulas.frames import Frame
 from jaxreg._estimators.formulas.functions import CONSTANTS, FUNCTIONS, STATEFUL
 from jaxreg._estimators.formulas.syntax import Call, Constant, Name, Node, names_in, spelling
-from jaxreg._estimators.formulas.values import Factor, Matrix, Value, as_numbers, as_value, is_missing
+from jaxreg._estimators.formulas.values import (
+    Factor,
+    Matrix,
+    Value,
+    as_numbers,
+    as_value,
+    is_missing,
+)
 
 _ABSENT = object()
 
@@ -69,7 +76,9 @@ class Evaluator:
         for name in self.columns_in(node):
             source = self.frame[name]
             if isinstance(source, Factor):  # text such as "?" is missing once it is a number
-                undefined &= source.by_level([any(map(str.isdigit, x)) for x in source.labels], False)
+                undefined &= source.by_level(
+                    [any(map(str.isdigit, x)) for x in source.labels], False
+                )
             else:
                 undefined &= ~is_missing(source)
         if undefined.any():

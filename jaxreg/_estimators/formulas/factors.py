@@ -77,7 +77,12 @@ def contr_treatment(base: Any) -> Baseline:
 
 
 def with_contrast(
-    x: Any, contr: Any = "treatment", *, base: Any = None, levels: Any = None, _state: dict[str, Any]
+    x: Any,
+    contr: Any = "treatment",
+    *,
+    base: Any = None,
+    levels: Any = None,
+    _state: dict[str, Any],
 ) -> Factor:
     found = factor(x, levels, _state=_state.setdefault("factor", {}))
     if isinstance(contr, Baseline):
@@ -112,7 +117,10 @@ def cut(
     if len(edges) < 2 or not (np.diff(edges) > 0).all():
         raise ValueError("breaks must be two or more different numbers.")
     codes = np.searchsorted(edges, x, "left" if right else "right") - 1
-    spellings = ([f"{edge:.{digits}g}".title().replace("E", "e") for edge in edges] for digits in range(3, 18))
+    spellings = (
+        [f"{edge:.{digits}g}".title().replace("E", "e") for edge in edges]
+        for digits in range(3, 18)
+    )
     shown = next(each for each in spellings if len(set(each)) == len(edges))
     names = [f"({a},{b}]" if right else f"[{a},{b})" for a, b in itertools.pairwise(shown)]
     if include_lowest:

@@ -96,7 +96,9 @@ def _as_numeric(x: Any) -> Any:
             "as.numeric(as.character(x))."
         )
     values = pd.to_numeric(np.array(x.levels, object), errors="coerce").astype(float)
-    unread = [t for t, v in zip(x.levels, values, strict=True) if v != v and any(map(str.isdigit, t))]
+    unread = [
+        t for t, v in zip(x.levels, values, strict=True) if v != v and any(map(str.isdigit, t))
+    ]
     if unread:
         raise ValueError(f"These are not plain numbers: {listed(unread, 4)}. Convert them first.")
     return x.by_level(values, np.nan)
@@ -105,7 +107,9 @@ def _as_numeric(x: Any) -> Any:
 def _combine(*values: Any) -> np.ndarray:
     if any(isinstance(x, Factor | Matrix) for x in values):
         raise ValueError("It joins constants, not columns.")
-    return np.concatenate([np.atleast_1d(np.asarray(x, object if _is_text(x) else None)) for x in values])
+    return np.concatenate(
+        [np.atleast_1d(np.asarray(x, object if _is_text(x) else None)) for x in values]
+    )
 
 
 def _sequence(start: float, to: float, by: float | None = None, length_out: Any = None) -> Any:

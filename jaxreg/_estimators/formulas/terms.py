@@ -43,7 +43,8 @@ class _Expander:
         terms: dict[Product, None] = {}
         for part, own in [(node, 1), *reversed(parts)]:
             while isinstance(part, Call) and part.function in ("+", "-") and len(part.args) == 1:
-                part, own = part.args[0], own if part.function == "+" else -own
+                own = own if part.function == "+" else -own
+                part = part.args[0]
             for term in self.part(part, None if sign is None else sign * own):
                 if own > 0:
                     terms[term] = None
@@ -81,7 +82,9 @@ class _Expander:
                 )
             case Call(symbol) if symbol in _NOT_TERMS:
                 # R takes these as variables, but `y ~ a + b > 0` is seldom meant as I(a + b > 0).
-                if any(isinstance(x, Call) and x.function in "+-" and x.args[1:] for x in node.args):
+                if any(
+                    isinstance(x, Call) and x.function in "+-" and x.args[1:] for x in node.args
+                ):
                     raise ValueError(f"{spelling(node)} is ambiguous. Put the test in I(...).")
         return [self.variable(node)]
 

@@ -75,7 +75,8 @@ def label_of(level: Any) -> str:
     if isinstance(level, bool | np.bool_):
         return "TRUE" if level else "FALSE"
     if isinstance(level, float | np.floating):
-        return str(int(level)) if abs(level) < 2**53 and level % 1 == 0 else str(level)
+        number = float(level)
+        return str(int(number)) if number.is_integer() and abs(number) < 2**53 else str(level)
     return normalised(str(level))
 
 

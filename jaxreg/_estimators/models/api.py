@@ -47,7 +47,9 @@ def glm(
     """As `lm`, for any family of `glm`, and for "quasibinomial" and "quasipoisson"."""
     if isinstance(family, str) and family in QUASI:
         family, dispersion = QUASI[family], "pearson" if dispersion is None else dispersion
-    design = model_matrix(formula, data, family=family, weights=weights, offset=offset, subset=subset)
+    design = model_matrix(
+        formula, data, family=family, weights=weights, offset=offset, subset=subset
+    )
     return GeneralizedLinearModel(design, dispersion)
 
 
@@ -72,7 +74,9 @@ def take_design_and_folds(
         return take_design(formula, data, options), folds
     design = take_design(formula, data, options, folds=labels)
     codes = as_factor(design.extras["folds"]).used().codes
-    return design, dataclasses.replace(folds, groups=codes) if isinstance(folds, GroupKFold) else Labels(codes)
+    return design, dataclasses.replace(folds, groups=codes) if isinstance(
+        folds, GroupKFold
+    ) else Labels(codes)
 
 
 def elastic_net(formula: str, data: Any, lambdas: Any = None, **options: Any) -> PathModel:

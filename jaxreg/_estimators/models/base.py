@@ -50,7 +50,7 @@ class Model(abc.ABC):
         """It prints as text, and shows in a notebook as HTML."""
 
     @abc.abstractmethod
-    def predict(self, data: Any = None, **options: Any) -> Any: ...
+    def predict(self, data: Any = None) -> Any: ...
 
     def __repr__(self) -> str:
         return repr(self.summary())
@@ -65,7 +65,9 @@ class Model(abc.ABC):
         if offset is not None:
             raise ValueError("offset is for new rows, so it needs data.")
         design = self.design
-        return NewRows(design.padded_X, design.offset, np.ones(len(design.rows), bool), design.index)
+        return NewRows(
+            design.padded_X, design.offset, np.ones(len(design.rows), bool), design.index
+        )
 
     def _outcomes(self, data: Any, **options: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For a ROC curve: the 0 or 1, the linear predictor and the weight of each complete row."""

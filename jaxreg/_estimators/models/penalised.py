@@ -44,7 +44,9 @@ class _PenalisedModel(Model):
             raise TypeError("The formula decides the intercept: write - 1 in it for none.")
         self._options = {"l1_ratio": 0.5} | copy.deepcopy(options)
         for name in fitting.PER_COLUMN.keys() & options.keys():
-            self._options[name] = design.per_column(name, self._options[name], fitting.PER_COLUMN[name])
+            self._options[name] = design.per_column(
+                name, self._options[name], fitting.PER_COLUMN[name]
+            )
         self._options["intercept"] = design.intercept
 
     @property
@@ -119,7 +121,12 @@ class _PenalisedModel(Model):
             raise ValueError(f"at must be a lambda: only a cross-validated model has {at!r}.")
         lambdas = np.asarray(inputs.numbers("at", at), float)
         matches = lambdas[..., None] == self.lambdas
-        if self._path.has_lambda_axis and lambdas.size and lambdas.ndim < 2 and matches.any(-1).all():
+        if (
+            self._path.has_lambda_axis
+            and lambdas.size
+            and lambdas.ndim < 2
+            and matches.any(-1).all()
+        ):
             return fitting.pick(self._path, matches.argmax(-1))
         ignored = (*_OF_CROSS_VALIDATION, *_OF_THE_GRID)
         options = {name: x for name, x in self._options.items() if name not in ignored}
@@ -153,7 +160,9 @@ class CrossValidatedModel(_PenalisedModel):
 
     _result: CrossValidation
 
-    def __init__(self, design: Design, lambdas: Any = None, folds: Any = 10, **options: Any) -> None:
+    def __init__(
+        self, design: Design, lambdas: Any = None, folds: Any = 10, **options: Any
+    ) -> None:
         super().__init__(design, options)
         with design.naming_positions():
             self._result = fitting.cross_validation(self._sample(), lambdas, folds, self._options)
@@ -205,7 +214,7 @@ class CrossValidatedModel(_PenalisedModel):
         return load("plots.paths", "held_out_scores")(self._result, ax)
 
     def plot_roc(self, data: Any = None, *, ax: "Axes | None" = None, **options: Any) -> "Axes":
-        """The ROC curve on `data`. Without it, on held-out rows if `keep`, else on training rows."""
+        """The ROC curve on `data`; without it, on held-out rows if `keep`, or training rows."""
         rows = self._result.held_out_rows
         if data is not None or rows is None:
             return super().plot_roc(data, ax=ax, **options)

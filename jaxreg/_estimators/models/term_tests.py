@@ -14,6 +14,7 @@ from jaxreg._estimators.formulas.coding import Term
 from jaxreg._estimators.formulas.values import listed
 from jaxreg._estimators.scope import compute
 from jaxreg._estimators.summaries import significance
+from jaxreg._estimators.summaries.anova import AnovaTable
 from jaxreg._estimators.summaries.naming import family_name, marked
 from jaxreg._estimators.summaries.unpenalised import is_quasi
 from jaxreg._inference import LinearFit
@@ -47,7 +48,7 @@ def _table(fit: Any, labels: Any, columns: dict[str, Any], status: Any = 0) -> p
     test = significance.of_reduction(reduction, columns["df"], deviance, fit)
     table = pd.DataFrame(columns | {_letter(fit): test.statistic, "p_value": test.p_value}, labels)
     table = table.rename(columns=_FOR_LEAST_SQUARES) if isinstance(fit, LinearFit) else table
-    return marked(table, np.maximum(status, fit.status))
+    return AnovaTable(marked(table, np.maximum(status, fit.status)))
 
 
 def _letter(fit: Any) -> str:
@@ -59,7 +60,7 @@ def _successive(fits: Sequence[Any], labels: Any) -> pd.DataFrame:
     df, reduction = (-np.diff(x, prepend=np.nan) for x in (df_resid, deviance))
     columns = {"df": df, "reduction": reduction, "df_resid": df_resid, "deviance": deviance}
     either = np.maximum(status, np.append(0, status[:-1]))
-    return _table(fits[df_resid.argmin()], labels, columns, either)
+    return _table(fits[int(df_resid.argmin())], labels, columns, either)
 
 
 def _require_classical(*models: "UnpenalisedModel") -> None:
@@ -79,7 +80,7 @@ def sequential(model: "UnpenalisedModel") -> pd.DataFrame:
     table = _table(fit, labels, {"df": df, "reduction": sum_sq})
     table.loc["Residuals", ["df", "sum_sq"]] = fit.df_resid, fit.rss
     table.insert(2, "mean_sq", table["sum_sq"] / table["df"])
-    return table.astype({"df": int})
+    return AnovaTable(table.astype({"df": int}))
 
 
 def compare(*models: "UnpenalisedModel") -> pd.DataFrame:
@@ -141,23 +142,26 @@ def _wald(model: "UnpenalisedModel", terms: Sequence[Term]) -> dict[str, np.ndar
 
 
 def drop_one(model: "UnpenalisedModel", labels: Any) -> pd.DataFrame:
-    fit, terms = model._fit, _chosen(model, labels)
+    fit: Any = model._fit
+    terms = _chosen(model, labels)
     labels = ["<none>", *(term.label for term in terms)]
     if model.naming.covariance:
         model._require_convergence()
-        return pd.DataFrame(_wald(model, terms), labels[1:]).rename(columns={"statistic": _letter(fit)})
-    if isinstance(fit, LinearFit) and not fit.basis.aliased.any() and fit.sigma > 0:
+        table = pd.DataFrame(_wald(model, terms), labels[1:])
+        return AnovaTable(table.rename(columns={"statistic": _letter(fit)}))
+    is_linear = isinstance(fit, LinearFit)
+    if is_linear and not fit.basis.aliased.any() and fit.sigma > 0:
         # Wald's F is then exact, and needs no other fit.
         wald, status = _wald(model, terms), np.array(Status.OK)
         df = np.append(0, wald["df"])
         reduction = np.append(0, wald["statistic"] * wald["df"] * fit.dispersion)
-        deviance = fit.rss + reduction
+        deviance = reduction + fit.rss
     else:
         fits = [fit, *(_without(model, term.columns) for term in terms)]
         deviance, rank, status = _figures(fits, "deviance", "rank", "status")
         df, reduction = fit.rank - rank, deviance - deviance[0]
-    if isinstance(fit, LinearFit):
-        aic = compute(stepwise_aic, deviance, fit.n_obs, fit.rank - df)
+    if is_linear:
+        aic: Any = compute(stepwise_aic, deviance, fit.n_obs, fit.rank - df)
     else:
         aic = np.nan if is_quasi(fit) else _figures(fits, "aic")[0]
     blank = np.where(np.arange(len(labels)) > 0, 1, np.nan)

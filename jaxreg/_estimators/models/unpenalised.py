@@ -253,6 +253,8 @@ class UnpenalisedModel(Model):
         return other
 
     def _intervals(self, rows: NewRows, found: Interval) -> pd.DataFrame:
-        columns = {name: rows.spread(getattr(found, name)) for name in ("fit", "lower", "upper", "se")}
+        columns = {
+            name: rows.spread(getattr(found, name)) for name in ("fit", "lower", "upper", "se")
+        }
         columns |= {name: self._if_converged(columns[name]) for name in ("lower", "upper", "se")}
         return marked(pd.DataFrame(columns, rows.index), self.status)

@@ -4,24 +4,26 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-
-from jaxreg._estimators.lazy import optional
-
-with optional("Plotting"):
-    from matplotlib.axes import Axes
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 INK, ACCENT, FAINT = "#1f5f9f", "#c0392b", "0.6"
 _MOST_VECTOR_POINTS = 5000
 
 
-def axes(ax: Axes | None = None, size: tuple[float, float] = (6.4, 4.2)) -> Axes:
-    if ax is not None:
-        return ax
-    from matplotlib import pyplot
+def new_figure(size: tuple[float, float]) -> Figure:
+    from matplotlib import pyplot  # which drawing on given axes can do without
 
-    new = pyplot.subplots(figsize=size, layout="constrained")[1]
-    new.spines[["top", "right"]].set_visible(False)
-    return new
+    return pyplot.figure(figsize=size, layout="constrained")
+
+
+def open_frame(ax: Axes) -> Axes:
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def axes(ax: Axes | None = None, size: tuple[float, float] = (6.4, 4.2)) -> Axes:
+    return open_frame(new_figure(size).subplots()) if ax is None else ax
 
 
 def literal(text: Any) -> str:
@@ -48,7 +50,16 @@ def flag(ax: Axes, trouble: str | None) -> None:
     if trouble:
         box = {"facecolor": "white", "edgecolor": ACCENT, "alpha": 0.9}
         place: dict[str, Any] = {"transform": ax.transAxes, "ha": "center", "va": "top"}
-        ax.text(0.5, 0.97, f"Warning: {trouble}", color=ACCENT, size="small", bbox=box, wrap=True, **place)
+        ax.text(
+            0.5,
+            0.97,
+            f"Warning: {trouble}",
+            color=ACCENT,
+            size="small",
+            bbox=box,
+            wrap=True,
+            **place,
+        )
 
 
 def label_ends(

@@ -43,7 +43,14 @@ class _Rows:
             side = -1 if x[k] > middle else 1
             place: dict[str, Any] = {"va": "center", "ha": "left" if side > 0 else "right"}
             label = canvas.literal(self.influence.index[k])
-            ax.annotate(label, (x[k], y[k]), (4 * side, 0), textcoords="offset points", size="x-small", **place)
+            ax.annotate(
+                label,
+                (x[k], y[k]),
+                (4 * side, 0),
+                textcoords="offset points",
+                size="x-small",
+                **place,
+            )
         canvas.flag(ax, self.trouble)
         return canvas.name_axes(ax, *names)
 
@@ -61,7 +68,9 @@ def _trend(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
 
 def _residuals(rows: _Rows, ax: Axes | None) -> Axes:
     x, y = rows.predicted, rows.residuals
-    ax = rows.draw(ax, x, y, y, rows.predicted_name, rows.residuals_name, "Residuals against fitted")
+    ax = rows.draw(
+        ax, x, y, y, rows.predicted_name, rows.residuals_name, "Residuals against fitted"
+    )
     ax.axhline(0, color=canvas.FAINT, ls=":", lw=1)
     _trend(ax, x, y)
     return ax

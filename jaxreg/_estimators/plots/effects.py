@@ -97,7 +97,14 @@ def fit_with_bands(
         ax.plot(steps, band["fit"], color=colour, label=name)
         ax.fill_between(steps, band["lower"], band["upper"], color=colour, alpha=0.25, lw=0)
         for outer in wider:
-            ax.plot(steps, outer["lower"], "--", color=colour, lw=1, label=f"{100 * level:g}% prediction")
+            ax.plot(
+                steps,
+                outer["lower"],
+                "--",
+                color=colour,
+                lw=1,
+                label=f"{100 * level:g}% prediction",
+            )
             ax.plot(steps, outer["upper"], "--", color=colour, lw=1)
     ax.legend(frameon=False, title=by and canvas.literal(by))
     canvas.flag(ax, trouble(model.status))
@@ -108,7 +115,11 @@ def fit_with_bands(
 def _at(design: Design, name: str, factor: Any, codes: np.ndarray) -> Value:
     """These levels of a column, in the form that the data had it."""
     chosen = Factor(codes, factor.levels, factor.origin)
-    return chosen if isinstance(design.source(name), Factor) else chosen.by_level(factor.levels, 0, float)
+    return (
+        chosen
+        if isinstance(design.source(name), Factor)
+        else chosen.by_level(factor.levels, 0, float)
+    )
 
 
 def _response_name(design: Design) -> str:

@@ -47,7 +47,11 @@ def _abscissa(path: Path, against: str) -> tuple[Any, str]:
 def _curves(path: Path, naming: Naming, output: Any) -> tuple[np.ndarray, str]:
     coef, outputs = np.asarray(path.coef), list(naming.outputs or [])
     if output is None:
-        return (np.linalg.norm(coef, axis=2), "Norm of coefficients") if outputs else (coef, "Coefficient")
+        return (
+            (np.linalg.norm(coef, axis=2), "Norm of coefficients")
+            if outputs
+            else (coef, "Coefficient")
+        )
     if output not in outputs:
         raise ValueError(f"output must be one of this model's {outputs}, not {output!r}.")
     return coef[..., outputs.index(output)], f"Coefficient for {output}"

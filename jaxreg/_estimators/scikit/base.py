@@ -2,12 +2,13 @@
 
 import abc
 import dataclasses
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar, dataclass_transform
 
 import jax
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
@@ -19,6 +20,8 @@ from jaxreg._families import Binomial, Cox, Family, Gaussian, MultiGaussian, Mul
 
 if TYPE_CHECKING:
     from jaxreg._estimators.summaries.naming import Naming
+
+T = TypeVar("T")
 
 
 @jax.jit
@@ -57,16 +60,21 @@ class LinearEstimator(BaseEstimator, abc.ABC):
         return {"accept_sparse": formats, "dtype": [np.float64, np.float32]}
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, **by_row: Any) -> Self:
-        vars(self).pop("coef_", None)  # if this fit fails, the last must not answer for it
+        if hasattr(self, "coef_"):
+            del self.coef_  # if this fit fails, the last must not answer for it
         several = self.__sklearn_tags__().target_tags.multi_output
         # The fit finds a NaN or an infinity without a pass over X, and says where it is.
-        X, y = validate_data(self, X, y, multi_output=several, ensure_all_finite=False, **self._checks())
+        X, y = validate_data(
+            self, X, y, multi_output=several, ensure_all_finite=False, **self._checks()
+        )
         if sample_weight is not None:
             sample_weight = _check_sample_weight(sample_weight, X, dtype=np.float64)
             if not sample_weight.any():
                 raise ValueError("sample_weight must not be zero in every row.")
         y, weights, self._family = self._target(y, sample_weight)
-        sample = padding.Sample.of(X, y, weights, None, self._family, pad_columns=self._pads_columns)
+        sample = padding.Sample.of(
+            X, y, weights, None, self._family, pad_columns=self._pads_columns
+        )
         self._n_rows = sample.n
         if isinstance(self._family, Cox):
             self._family = Cox(self._family.ties)
@@ -78,7 +86,9 @@ class LinearEstimator(BaseEstimator, abc.ABC):
 
     def _linear_predictor(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return validate_data(self, X, reset=False, **self._checks()) @ self.coef_.T + self.intercept_
+        return (
+            validate_data(self, X, reset=False, **self._checks()) @ self.coef_.T + self.intercept_
+        )
 
     def _mean(self, eta: np.ndarray) -> np.ndarray:
         if isinstance(self._family, Gaussian | MultiGaussian):
@@ -139,10 +149,10 @@ class Classifier(ClassifierMixin, LinearEstimator):
         if np.count_nonzero(totals) < 2:
             raise ValueError("y must have two or more classes of positive weight, not one class.")
         if self.class_weight is not None:
-            from sklearn.utils.class_weight import compute_class_weight
-
             with np.errstate(divide="ignore"):
-                factors = compute_class_weight(self.class_weight, classes=self.classes_, y=y, sample_weight=weights)
+                factors = compute_class_weight(
+                    self.class_weight, classes=self.classes_, y=y, sample_weight=weights
+                )
             weights = np.where(totals > 0, factors, 0)[codes] * (1 if weights is None else weights)
         several = Multinomial(len(self.classes_), inputs.flag("grouped", self.grouped))
         return codes.astype(float), weights, Binomial() if len(self.classes_) == 2 else several
@@ -168,6 +178,7 @@ class Classifier(ClassifierMixin, LinearEstimator):
             return np.log(self.predict_proba(X))
 
 
-def estimator(cls: Any) -> Any:
+@dataclass_transform(kw_only_default=True, eq_default=False)
+def estimator(cls: type[T]) -> type[T]:
     """Give a class the constructor that scikit-learn expects, from its annotated fields."""
-    return dataclasses.dataclass(cls, repr=False, eq=False, kw_only=True)
+    return dataclasses.dataclass(repr=False, eq=False, kw_only=True)(cls)

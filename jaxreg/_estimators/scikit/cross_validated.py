@@ -104,7 +104,7 @@ class RidgeRegressorCV(PenalisedRegressor, _CrossValidated):
 
 @estimator
 class ElasticNetClassifierCV(PenalisedClassifier, _CrossValidated):
-    """`ElasticNetClassifier` with the parameters of `ElasticNetRegressorCV`. Folds are stratified."""
+    """`ElasticNetClassifier` with the parameters of `ElasticNetRegressorCV`."""
 
     l1_ratio: Any = 0.5
 

@@ -69,7 +69,7 @@ class PenalisedClassifier(Classifier):
 
 @estimator
 class ElasticNetRegressor(PenalisedRegressor, _AtOneLambda):
-    """`jaxreg.elastic_net` at the penalty `lam`. With `standardize=False`, `lam` is scikit-learn's alpha."""
+    """`jaxreg.elastic_net` at the penalty `lam`, which unstandardised is scikit-learn's alpha."""
 
     l1_ratio: float = 0.5
 

@@ -27,7 +27,9 @@ class _Unpenalised(LinearEstimator):
 
     def _adopt(self, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
         self._result, self.status_, self.rank_ = fit, Status(int(fit.status)), int(fit.rank)
-        params = np.where(fit.basis.aliased.reshape(len(fit.params), *[-1] * (fit.params.ndim - 1)), 0, fit.params)
+        params = np.where(
+            fit.basis.aliased.reshape(len(fit.params), *[-1] * (fit.params.ndim - 1)), 0, fit.params
+        )
         if len(getattr(self, "classes_", ())) > 2:
             params = np.pad(params, [(0, 0), (1, 0)])  # the reference class
         return (params[1:], params[0]) if fit.has_intercept else (params, np.zeros_like(params[0]))

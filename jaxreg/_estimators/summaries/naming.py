@@ -31,7 +31,9 @@ class Naming:
     def heading(self, model: str) -> list[str]:
         lines = [f"{model}: {self.formula}" if self.formula else model]
         if self.classes and not self.outputs and tuple(self.classes) != (0, 1):
-            lines.append(f"The probability is that of {self.classes[1]}, against {self.classes[0]}.")
+            lines.append(
+                f"The probability is that of {self.classes[1]}, against {self.classes[0]}."
+            )
         return lines
 
     @property
@@ -42,7 +44,11 @@ class Naming:
 
 def family_name(family: Any) -> str:
     name = type(family).__name__
-    numbers = [f"{key} = {float(getattr(family, key)):g}" for key in ("theta", "power") if hasattr(family, key)]
+    numbers = [
+        f"{key} = {float(getattr(family, key)):g}"
+        for key in ("theta", "power")
+        if hasattr(family, key)
+    ]
     if numbers:
         return f"{name}({', '.join(numbers)})"
     return {"MultiGaussian": "mgaussian", "Gamma": name, "Cox": name}.get(name, name.lower())

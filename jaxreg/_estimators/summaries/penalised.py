@@ -65,8 +65,10 @@ def coefficients(path: Path, naming: Naming) -> pd.Series | pd.DataFrame:
     """A row for each parameter, and a column for each lambda and output, if there are several."""
     axis = int(path.has_lambda_axis)
     values = np.moveaxis(np.asarray(path.coef), axis, 0)
-    values = np.concatenate([np.asarray(path.intercept)[None], values] if naming.intercept else [values])
-    levels = {"lambda": path.lambdas} if path.has_lambda_axis else {}
+    values = np.concatenate(
+        [np.asarray(path.intercept)[None], values] if naming.intercept else [values]
+    )
+    levels: dict[str, Any] = {"lambda": path.lambdas} if path.has_lambda_axis else {}
     levels |= {"output": naming.outputs} if naming.outputs else {}
     if not levels:
         return marked(pd.Series(values, naming.params, name="estimate"), path.status)
@@ -117,7 +119,9 @@ def _by_lambda(table: pd.DataFrame) -> dict[str, list[str]]:
 
 def path_summary(path: Path, naming: Naming, l1_ratio: Any) -> Summary:
     table = path_table(path)
-    shown = table.iloc[np.linspace(0, len(table) - 1, min(len(table), _MOST_LAMBDAS)).round().astype(int)]
+    shown = table.iloc[
+        np.linspace(0, len(table) - 1, min(len(table), _MOST_LAMBDAS)).round().astype(int)
+    ]
     title = f"{len(shown)} of the {len(table)} lambdas" if len(shown) < len(table) else ""
     return Summary(
         _heading(path, naming, l1_ratio, " path" * path.has_lambda_axis),

@@ -43,7 +43,10 @@ class Table:
 
     def _cells(self) -> list[list[str]]:
         labels = [] if self.rows is None else [("", self.rows)]
-        return [list(map(_printable, [name, *cells])) for name, cells in [*labels, *self.columns.items()]]
+        return [
+            list(map(_printable, [name, *cells]))
+            for name, cells in [*labels, *self.columns.items()]
+        ]
 
     def text(self) -> str:
         padded = []
@@ -69,7 +72,8 @@ class Table:
         head, *body = zip(*columns, strict=True)
         caption = f'<caption style="text-align: left">{_escaped(self.title)}</caption>'
         rows = "\n".join(line(row, "td") for row in body)
-        return f"<table>{caption * bool(self.title)}\n<thead>{line(head, 'th')}</thead>\n<tbody>\n{rows}\n</tbody></table>"
+        top = f"{caption * bool(self.title)}<thead>{line(head, 'th')}</thead>"
+        return f"<table>{top}\n<tbody>\n{rows}\n</tbody></table>"
 
 
 def _escaped(text: str) -> str:

@@ -112,8 +112,12 @@ def linear_summary(fit: LinearFit, naming: Naming) -> Summary:
     is_exact = fit.residual_norm <= 1e-14 * fit.response_norm
     return Summary(
         naming.heading("Linear model"),
-        Alert("The fit is exact, so its standard errors and tests mean nothing.") if is_exact else None,
-        _residuals(fit, figures["pearson_residuals"], "Weighted residuals" if is_weighted else "Residuals"),
+        Alert("The fit is exact, so its standard errors and tests mean nothing.")
+        if is_exact
+        else None,
+        _residuals(
+            fit, figures["pearson_residuals"], "Weighted residuals" if is_weighted else "Residuals"
+        ),
         *_coefficients(fit, naming),
         lines,
     )
@@ -158,13 +162,16 @@ def generalized_summary(fit: GLMFit, naming: Naming) -> Summary:
     else:
         null, own = aligned([figures["null_deviance"], figures["deviance"]], 5)
         lines = [
-            f"(Dispersion parameter for {_family(fit)} family taken to be {number(fit.dispersion, 7)})",
+            f"(Dispersion parameter for {_family(fit)} family taken to be "
+            f"{number(fit.dispersion, 7)})",
             f"    Null deviance: {null} on {figures['df_null']} degrees of freedom",
             f"Residual deviance: {own.rjust(len(null))} on {fit.df_resid} degrees of freedom",
             *naming.dropped,
         ]
     lines.append(f"AIC: {number(np.nan if is_quasi(fit) else figures['aic'], 5)}")
-    lines.append(f"Newton iterations: {fit.n_iterations}" + ", without converging" * bool(fit.status))
+    lines.append(
+        f"Newton iterations: {fit.n_iterations}" + ", without converging" * bool(fit.status)
+    )
     heading = naming.heading(glm_title(fit))
     heading += [f"Each class is set against {naming.outputs[0]}."] if naming.outputs else []
     return Summary(heading, alert(fit), *_coefficients(fit, naming), lines)
