@@ -1,5 +1,6 @@
 """What all plots share."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -53,11 +54,10 @@ def flag(ax: Axes, trouble: str | None) -> None:
         ax.text(
             0.5,
             0.97,
-            f"Warning: {trouble}",
+            textwrap.fill(f"Warning: {trouble}", 42),
             color=ACCENT,
             size="small",
             bbox=box,
-            wrap=True,
             **place,
         )
 

@@ -38,32 +38,33 @@ class _Rows:
         """Points, of which those with the greatest `size` are named."""
         ax = canvas.axes(ax)
         canvas.scatter(ax, x, y)
-        middle = np.mean(ax.get_xlim())
-        for k in np.argsort(-np.nan_to_num(np.abs(size), nan=-1))[:_NAMED]:
-            side = -1 if x[k] > middle else 1
-            place: dict[str, Any] = {"va": "center", "ha": "left" if side > 0 else "right"}
-            label = canvas.literal(self.influence.index[k])
+        extreme = np.argsort(-np.nan_to_num(np.abs(size), nan=-1))[:_NAMED]
+        extreme = extreme[np.argsort(y[extreme])]
+        ax.autoscale_view()
+        spots = ax.transLimits.transform(np.column_stack([x, y])[extreme])
+        side = 0
+        for place, (k, spot) in enumerate(zip(extreme, spots, strict=True)):
+            # A name goes towards the middle, unless the last one is in the way.
+            crowded = place and (np.abs(spot - spots[place - 1]) < [0.15, 0.04]).all()
+            side = -side if crowded else -1 if spot[0] > 0.5 else 1
+            style: dict[str, Any] = {"va": "center", "ha": "left" if side > 0 else "right"}
+            style |= {"textcoords": "offset points", "size": "x-small"}
             ax.annotate(
-                label,
-                (x[k], y[k]),
-                (4 * side, 0),
-                textcoords="offset points",
-                size="x-small",
-                **place,
+                canvas.literal(self.influence.index[k]), (x[k], y[k]), (4 * side, 0), **style
             )
         canvas.flag(ax, self.trouble)
         return canvas.name_axes(ax, *names)
 
 
 def _trend(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
-    """A guide for the eye: the means over a sliding quarter of the rows."""
+    """A guide for the eye: weighted means over a window that slides along the rows."""
     known = np.isfinite(x + y)
     order = np.argsort(x[known], kind="stable")
     if len(order) >= 12:
-        offset = np.abs(np.arange(len(order)) / (len(order) - 1) - np.linspace(0, 1, 25)[:, None])
-        window = np.maximum(1 - offset / 0.2, 0)
-        window /= window.sum(1, keepdims=True)
-        ax.plot(window @ x[known][order], window @ y[known][order], color=canvas.ACCENT, lw=1.2)
+        points, rank = np.stack([x, y])[:, known][:, order], np.linspace(0, 1, len(order))
+        windows = (np.maximum(0.25 - np.abs(rank - at), 0) for at in np.linspace(-0.15, 1.15, 27))
+        means = np.array([points @ window / window.sum() for window in windows])
+        ax.plot(*means.T, color=canvas.ACCENT, lw=1.2)
 
 
 def _residuals(rows: _Rows, ax: Axes | None) -> Axes:
@@ -109,10 +110,17 @@ def _leverage(rows: _Rows, ax: Axes | None) -> Axes:
     grid = np.linspace(0, right, 200)[1:]
     for distance, style in [(0.5, "--"), (1, "-")]:
         contour = np.sqrt(distance * rows.rank * (1 - grid) / grid)
-        if contour[-1] < np.abs(limits).max():
-            both = np.r_[grid, np.nan, grid], np.r_[contour, np.nan, -contour]
-            ax.plot(*both, style, color=canvas.FAINT, lw=1, label=f"Cook's distance {distance}")
-            ax.legend(frameon=False, fontsize="small")
+        ax.plot(
+            np.r_[grid, np.nan, grid],
+            np.r_[contour, np.nan, -contour],
+            style,
+            color=canvas.FAINT,
+            lw=1,
+        )
+        for end in (contour[-1], -contour[-1]):
+            place: dict[str, Any] = {"ha": "right", "va": "top" if end > 0 else "bottom"}
+            if limits[0] < end < limits[1]:
+                ax.text(right, end, f"Cook's {distance} ", color="0.4", size="x-small", **place)
     return ax
 
 

@@ -88,7 +88,7 @@ def fit_with_bands(
         fixed = {} if by is None else {by: _at(design, by, groups, np.full(size, k))}
         band, *wider = _bands(model, held | fixed | {x: grid}, level, noise and not is_discrete)
         canvas.scatter(ax, points, design.y[rows], "0.4" if groups is None else colour)
-        name = f"Fit with {100 * level:g}% confidence" if label is None else canvas.literal(label)
+        name = "Fit" if label is None else canvas.literal(label)
         if is_discrete:
             errors = band["fit"] - band["lower"], band["upper"] - band["fit"]
             ax.errorbar(steps, band["fit"], errors, fmt="D", color=colour, capsize=4, label=name)
@@ -106,9 +106,10 @@ def fit_with_bands(
                 label=f"{100 * level:g}% prediction",
             )
             ax.plot(steps, outer["upper"], "--", color=colour, lw=1)
-    ax.legend(frameon=False, title=by and canvas.literal(by))
+    if by is not None or (noise and not is_discrete):
+        ax.legend(frameon=False, title=by and canvas.literal(by))
     canvas.flag(ax, trouble(model.status))
-    title = "Other columns at their median or commonest level" if held else None
+    title = f"Fit with {100 * level:g}% confidence" + ", other columns held fixed" * bool(held)
     return canvas.name_axes(ax, x, _response_name(design), title)
 
 

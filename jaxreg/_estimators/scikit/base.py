@@ -78,7 +78,11 @@ class LinearEstimator(BaseEstimator, abc.ABC):
         self._n_rows = sample.n
         if isinstance(self._family, Cox):
             self._family = Cox(self._family.ties)
-        self._publish(*self._solve(sample, **by_row))
+        try:
+            self._publish(*self._solve(sample, **by_row))
+        except ValueError as error:
+            error.args = (str(error).replace(" is nan", " is NaN"),)  # scikit-learn's spelling
+            raise
         return self
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

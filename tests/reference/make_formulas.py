@@ -1,0 +1,34 @@
+"""Store what R makes of the tests' formulas: `python tests/reference/make_formulas.py`.
+
+Needs `Rscript` on the PATH, with jsonlite, nnet and survival.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+sys.path[:0] = [str(HERE.parent)]
+
+import formula_cases as cases  # noqa: E402
+
+
+def columns(frame):
+    return frame.astype(object).where(frame.notna(), None).to_dict("list")
+
+
+def main():
+    asked = {"matrices": cases.MATRICES, "fits": cases.FITS}
+    asked |= {"training": columns(cases.training()), "new": columns(cases.new())}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "asked.json")
+        path.write_text(json.dumps(asked))
+        command = ["Rscript", HERE / "formulas.R", path, HERE / "formulas.json"]
+        subprocess.run(command, check=True, env=os.environ | {"LC_ALL": "C.UTF-8"})
+
+
+if __name__ == "__main__":
+    main()

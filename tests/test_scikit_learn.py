@@ -1,0 +1,108 @@
+"""The estimators for scikit-learn."""
+
+import os
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from formula_cases import training
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import linear_model, model_selection
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import jaxreg
+from jaxreg._estimators import LAZY
+from jaxreg._estimators.scikit.splitters import as_scheme
+
+DATA = training()
+X, y = DATA[["x", "z", "u", "w", "k"]], DATA.y
+EVERY = [name for name, module in LAZY.items() if module.startswith("scikit.")]
+# One of each base class. The others differ in l1_ratio, and take minutes to compile.
+CHECKED = ["LassoRegressor", "LassoRegressorCV", "ElasticNetClassifier"]
+
+
+@pytest.mark.filterwarnings("ignore::jaxreg.ConvergenceWarning")  # some data are separable
+@pytest.mark.parametrize("name", EVERY if os.environ.get("JAXREG_CHECK_ALL") else CHECKED)
+def test_check_estimator(name):
+    with jax.enable_x64(False):
+        check_estimator(getattr(jaxreg, name)(), on_skip=None)
+
+
+def test_least_squares():
+    ours, theirs = jaxreg.OLSRegressor().fit(X, y, DATA.w), linear_model.LinearRegression()
+    assert_allclose(ours.predict(X), theirs.fit(X, y, DATA.w).predict(X))
+    assert ours.table().index[1] == "x" and "Weighted residuals" in str(ours.summary())
+    twice = X.assign(k=X.x)
+    assert ours.fit(twice, y).coef_[-1] == 0 and ours.rank_ == 5
+    with pytest.raises(ValueError, match=r"X\[3, 0\] is NaN"):
+        ours.fit(X.assign(x=DATA.gap), y)
+    with pytest.raises(NotFittedError):
+        ours.predict(X)
+
+
+def test_glms():
+    counts = jaxreg.GLMRegressor(family="poisson").fit(X, DATA["count"])
+    theirs = linear_model.PoissonRegressor(alpha=0, solver="newton-cholesky", tol=1e-12)
+    assert_allclose(counts.predict(X), theirs.fit(X, DATA["count"]).predict(X))
+    ours = jaxreg.GLMClassifier(class_weight="balanced").fit(X, DATA.h)
+    theirs = linear_model.LogisticRegression(
+        C=np.inf, class_weight="balanced", solver="newton-cholesky", tol=1e-12
+    ).fit(X, DATA.h)
+    assert_allclose(ours.predict_proba(X), theirs.predict_proba(X))
+    assert_array_equal(ours.predict(X), theirs.predict(X))
+
+
+def test_a_grid_search_over_a_pipeline_is_scikit_learns():
+    def search(step, parameter):
+        pipeline = make_pipeline(StandardScaler(), step)
+        grid = {f"{pipeline.steps[-1][0]}__{parameter}": [0.01, 0.1, 1]}
+        return model_selection.GridSearchCV(pipeline, grid, cv=3).fit(X, y).cv_results_
+
+    ours, theirs = (
+        search(jaxreg.LassoRegressor(), "lam"),
+        search(linear_model.Lasso(tol=1e-12), "alpha"),
+    )
+    assert_allclose(ours["mean_test_score"], theirs["mean_test_score"])
+
+
+def test_cross_validation_equals_a_search_on_the_same_splits():
+    cv, groups = model_selection.GroupKFold(10), np.arange(len(y)) // 4
+    model = jaxreg.LassoRegressorCV(cv=cv, rule="1se").fit(X, y, groups=groups)
+    assert model.lam_ == model.lambda_1se_ > model.lambda_min_
+    at_one = jaxreg.LassoRegressor(lam=model.lambdas_[30])
+    held_out = model_selection.cross_val_predict(at_one, X, y, groups=groups, cv=cv)
+    assert model.cv_mean_[30] == pytest.approx(np.mean((held_out - y) ** 2))
+    assert_allclose(model.coef_, at_one.set_params(lam=model.lam_).fit(X, y).coef_, atol=1e-12)
+    assert "Lasso, cross-validated" in str(model.summary())
+    with pytest.raises(ValueError, match="groups needs a splitter"):
+        jaxreg.LassoRegressorCV().fit(X, y, groups=groups)
+
+
+@pytest.mark.parametrize(
+    "cv",
+    [
+        model_selection.KFold(3, shuffle=True, random_state=0),
+        model_selection.ShuffleSplit(4, random_state=0),
+        model_selection.RepeatedKFold(n_splits=3, n_repeats=2, random_state=0),
+        model_selection.TimeSeriesSplit(3, gap=2, max_train_size=40),
+    ],
+)
+def test_splitters_become_schemes(cv):
+    pairs = as_scheme(cv, X, y, None).indices(len(y))
+    for ours, theirs in zip(pairs, cv.split(X), strict=True):
+        assert [rows.tolist() for rows in ours] == [sorted(rows) for rows in theirs]
+    with pytest.raises(ValueError, match="must train on all the rows"):
+        as_scheme(model_selection.ShuffleSplit(train_size=10, test_size=10), X, y, None)
+
+
+def test_the_logistic_elastic_net_is_scikit_learns():
+    scaled = pd.DataFrame(StandardScaler().fit_transform(X))
+    ours = jaxreg.ElasticNetClassifier(lam=0.05).fit(scaled, DATA.h)
+    theirs = linear_model.LogisticRegression(
+        C=1 / (len(y) * 0.05), l1_ratio=0.5, solver="saga", tol=1e-10, max_iter=10_000
+    )
+    assert_allclose(ours.coef_, theirs.fit(scaled, DATA.h).coef_, atol=1e-5)
