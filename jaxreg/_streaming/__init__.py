@@ -1,3 +1,7 @@
-"""Fits to rows that come in chunks, or lie on several devices."""
+"""Fits from moments, gathered over chunks of rows or over devices."""
 
-__all__: list[str] = []
+from jaxreg._streaming.linear import MomentFit
+from jaxreg._streaming.reading import moments, moments_of_chunks
+from jaxreg._streaming.result import Moments
+
+__all__ = ["MomentFit", "Moments", "moments", "moments_of_chunks"]

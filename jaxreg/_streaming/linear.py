@@ -1,0 +1,100 @@
+"""Least squares from the triangular root of the moments."""
+
+import functools
+from typing import Any, NoReturn
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._base.numeric import matmul, power_of_two, ratio
+from jaxreg._base.program import Program
+from jaxreg._base.pytree import pytree
+from jaxreg._base.status import Status
+from jaxreg._inference.batching import derived
+from jaxreg._inference.design import Basis
+from jaxreg._inference.linear_fit import LinearFit
+from jaxreg._inference.orthogonal import orthogonalise
+from jaxreg._inference.sample import blank_if_bad
+from jaxreg._inference.sums import norm
+from jaxreg._streaming.sums import Sums
+
+
+@pytree
+class MomentFit(LinearFit):
+    """A `LinearFit` without its rows: `residuals` is None, and `weights` holds only their sum."""
+
+    log_weights: Array  # () summed over the rows
+
+    @derived
+    def log_likelihood(self) -> Array:
+        n = self.n_obs.astype(self.params.dtype)
+        log_variance = 2 * jnp.log(self.residual_norm) - jnp.log(n)
+        return (self.log_weights - n * (jnp.log(2 * jnp.pi) + 1 + log_variance)) / 2
+
+    def _without_rows(self, *args: Any, **options: Any) -> NoReturn:
+        raise TypeError(
+            "This needs the residual of each row, which a fit from moments lacks. Use jaxreg.ols."
+        )
+
+    robust = clustered = newey_west = influence = breusch_pagan = _without_rows
+    pearson_residuals = deviance_residuals = durbin_watson = property(_without_rows)
+
+
+def _fit(sums: Sums, intercept: bool) -> MomentFit:
+    whole, p = sums.pooled, sums.n_columns
+    mean, root_weight = (whole.anchor + whole.shift) * sums.unit, jnp.sqrt(whole.weight)
+    # These few rows have the cross-products of [1, X - mean, Y - mean], or else of [X, Y].
+    rows = jnp.vstack(
+        [jnp.zeros_like(mean) if intercept else root_weight * mean, sums.root * sums.unit]
+    )
+    model, Y = rows[:, :p], rows[:, p:]
+    sizes = jnp.hypot(norm(sums.root * sums.unit, axis=0), root_weight * mean)
+    x_sizes = sizes[:p]
+    if intercept:
+        model = jnp.pad(model, [(0, 0), (1, 0)]).at[0, 0].set(root_weight)
+        x_sizes = jnp.append(root_weight, x_sizes)
+    unit = power_of_two(x_sizes)
+    directions, root, aliased = orthogonalise((model / unit).T, x_sizes / unit)
+    basis = Basis(mean[:p] if intercept else None, root / unit, aliased)
+    effects = matmul(directions, Y)
+    params = basis.uncentre(matmul(basis.root.T, effects)).at[0].add(mean[p:] * intercept)
+    residual_norm = norm(Y - matmul(directions.T, effects), axis=0)
+
+    rank = (~aliased).sum(dtype=jnp.int32)
+    df = (sums.n_obs - rank).astype(params.dtype)
+    sigma = jnp.where(df > 0, ratio(residual_norm, jnp.sqrt(df)), jnp.nan)
+    spread = norm(basis.params_root, axis=0)[:, None]
+    by_response = {
+        "params": jnp.where(aliased[:, None], jnp.nan, params),
+        "se": jnp.where(aliased[:, None], jnp.nan, spread * sigma),
+        "sigma": sigma,
+        "residual_norm": residual_norm,
+        "explained_norm": norm(effects[int(intercept) :], axis=0),
+        "response_norm": sizes[p:],
+    }
+    empty = (sums.status == Status.OK) & (sums.n_obs == 0)
+    status = jnp.where(empty, Status.BAD_WEIGHTS, sums.status)
+    result = MomentFit(
+        **{name: x[..., 0] if Y.shape[1] == 1 else x for name, x in by_response.items()},
+        residuals=None,  # type: ignore[arg-type]
+        rank=rank,
+        n_obs=sums.n_obs,
+        df_resid=sums.n_obs - rank,
+        df_test=df,
+        status=status,
+        weights=whole.weight[None],
+        log_weights=sums.log_weights,
+        basis=basis,
+        meat=None,
+        estimates_dispersion=True,
+    )
+    return blank_if_bad(status, result)
+
+
+_PROGRAMS = {flag: Program(functools.partial(_fit, intercept=flag)) for flag in (False, True)}
+
+
+def fit(sums: Sums, intercept: bool) -> MomentFit:
+    if sums.has_offset:
+        raise ValueError("ols takes no offset. Gather the moments of y - offset instead.")
+    return _PROGRAMS[intercept](sums)

@@ -1,0 +1,163 @@
+"""Penalised fits from moments.
+
+A few rows are made up that have just the same moments. The ordinary functions then fit those, so
+that every option and solver means what it does in memory.
+"""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxreg._base import control, inputs
+from jaxreg._base.inputs import ArrayLike
+from jaxreg._base.numeric import eps, ratio
+from jaxreg._base.program import Program
+from jaxreg._base.status import Status
+from jaxreg._cv.api import elastic_net_cv
+from jaxreg._cv.result import CrossValidation
+from jaxreg._families import as_family
+from jaxreg._model.problems import is_least_squares
+from jaxreg._path.api import elastic_net
+from jaxreg._path.result import Path, RidgePath
+from jaxreg._streaming.sums import Sums, correlations
+
+_NEED_ROWS = {
+    "weights": "Give weights with the rows, when the moments are gathered.",
+    "offset": "Give the offset with the rows, when the moments are gathered.",
+    "folds": "The folds are set when the moments are gathered.",
+    "key": "The folds are set when the moments are gathered.",
+    "keep": "Held-out predictions need the rows.",
+}
+
+
+class _Equivalent(NamedTuple):
+    X: Array
+    y: Array
+    weights: Array
+    origin: Array  # (q,) taken off [X, Y], so that huge means cost no digits
+    null_mse: Array  # () of the first response
+    lambda_min_ratio: Array  # () the default, which depends on the true number of rows
+
+
+def _square_root(scatter: Array) -> Array:
+    matrix, norms = correlations(scatter)
+    quick = lax.linalg.cholesky(matrix, symmetrize_input=False).T
+    failed = ~jnp.isfinite(quick).all() & jnp.isfinite(matrix).all()
+
+    def for_singular(quick: Array) -> Array:
+        values, vectors = jnp.linalg.eigh(matrix)
+        return jnp.where(failed, (vectors * jnp.sqrt(jnp.maximum(values, 0))).T, quick)
+
+    return control.once_if(failed, for_singular, quick) * norms
+
+
+def _rows(weight: Array, mean: Array, root: Array, count: int) -> Array:
+    """`count` rows of equal weight with this mean, and a scatter of root' root."""
+    padded = jnp.pad(root * ratio(count**0.5, jnp.sqrt(weight)), [(0, count - len(root)), (0, 0)])
+    # A reflection takes the last axis, which `padded` leaves empty, to the direction of the ones.
+    mirror = jnp.full(count, -(count**-0.5), root.dtype).at[-1].add(1)
+    return mean + (padded + mirror[:, None] * (padded.sum(0) / (count**0.5 - 1)))
+
+
+def _equivalent(sums: Sums, by_fold: bool, centred: bool) -> _Equivalent:
+    whole, p = sums.pooled, sums.n_columns
+    origin = whole.anchor + whole.shift if centred else jnp.zeros_like(whole.anchor)
+    if by_fold:
+        # With this many, folds never count as so tiny that single rows are scored.
+        count = max(len(origin) + 1, 2 * len(sums.weight))
+        weights, rows = sums.weight, functools.partial(_rows, count=count)
+        means = (sums.anchor - origin) + sums.shift
+        values = jax.vmap(rows)(weights, means, lax.map(_square_root, sums.scatter))
+    else:
+        count, weights = len(origin) + 1, whole.weight[None]
+        values = _rows(whole.weight, (whole.anchor - origin) + whole.shift, sums.root, count)
+    values = values.reshape(-1, len(origin)) * sums.unit
+    mean = (whole.anchor - origin + whole.shift)[p]
+    size = jnp.where(sums.whole_weights, whole.weight, sums.n_obs)
+    return _Equivalent(
+        X=values[:, :p],
+        y=values[:, p] if len(origin) == p + 1 else values[:, p:],
+        weights=jnp.repeat(weights, count),
+        origin=origin * sums.unit,
+        null_mse=(whole.scatter[p, p] / whole.weight + mean**2) * sums.unit[p] ** 2,
+        lambda_min_ratio=jnp.where(size < p - 0.5, 1e-2, 1e-4).astype(values.dtype),
+    )
+
+
+@functools.cache
+def _program(by_fold: bool, centred: bool) -> Program[_Equivalent]:
+    return Program(functools.partial(_equivalent, by_fold=by_fold, centred=centred))
+
+
+def _prepare(
+    sums: Sums, options: dict[str, Any], by_fold: bool
+) -> tuple[_Equivalent, dict[str, Any], bool]:
+    for name in options.keys() & _NEED_ROWS.keys():
+        raise TypeError(f"A fit from moments takes no {name}. {_NEED_ROWS[name]}")
+    several = sums.unit.shape[-1] > sums.n_columns + 1
+    family = as_family(options.get("family", "mgaussian" if several else "gaussian"))
+    if not is_least_squares(family):
+        raise ValueError("Moments determine only gaussian and mgaussian fits.")
+    centred = inputs.flag("intercept", options.get("intercept", True))
+    rows = _program(by_fold, centred)(sums)
+    options = options | {"family": family, "weights": rows.weights}
+    if options.get("lambda_min_ratio") is None:
+        options["lambda_min_ratio"] = rows.lambda_min_ratio
+    return rows, options, centred
+
+
+def _status(sums: Sums, status: Array) -> Array:
+    return jnp.where(sums.status == Status.OK, status, sums.status)
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _restore(fit: Path, sums: Sums, rows: _Equivalent, centred: bool) -> Path:
+    """The fit to the true rows, from the one to their equivalent."""
+    x, y = rows.origin[: sums.n_columns], rows.origin[sums.n_columns :]
+    if len(y) > 1:
+        shift = y - jnp.einsum("...pc,p->...c", fit.coef, x, precision="highest")
+    else:
+        shift = y[0] - jnp.einsum("...p,p->...", fit.coef, x, precision="highest")
+    fit = dataclasses.replace(
+        fit,
+        intercept=fit.intercept + shift,
+        status=_status(sums, fit.status),
+        has_offset=sums.has_offset,
+    )
+    if not isinstance(fit, RidgePath):
+        return fit
+    left = 1 - (fit.effective_df + centred) / sums.n_obs.astype(shift.dtype)
+    gcv = ratio(rows.null_mse * (1 - fit.dev_ratio), left**2)
+    return dataclasses.replace(fit, gcv=jnp.where(left > 1e3 * eps(left), gcv, jnp.nan))
+
+
+def path(sums: Sums, lambdas: ArrayLike | None, options: dict[str, Any]) -> Path:
+    rows, options, centred = _prepare(sums, options, by_fold=False)
+    return _restore(elastic_net(rows.X, rows.y, lambdas, **options), sums, rows, centred)
+
+
+def cross_validation(
+    sums: Sums, lambdas: ArrayLike | None, options: dict[str, Any]
+) -> CrossValidation:
+    if options.get("measure") is not None:
+        inputs.choice("For a fit from moments, measure", options["measure"], ["deviance", "mse"])
+    n_folds = len(sums.weight)
+    if n_folds < 2 or not (inputs.any_traced(sums) or np.count_nonzero(sums.weight) > 1):
+        raise ValueError("Cross-validation needs moments with rows in at least two folds.")
+    rows, options, centred = _prepare(sums, options, by_fold=True)
+    labels = np.repeat(np.arange(n_folds), len(rows.y) // n_folds)
+
+    def restored(result: Any) -> Any:
+        return result and dataclasses.replace(
+            result,
+            path=_restore(result.path, sums, rows, centred),
+            status=jax.jit(_status)(sums, result.status),
+            candidates=restored(result.candidates),
+        )
+
+    return restored(elastic_net_cv(rows.X, rows.y, lambdas, folds=labels, **options))
