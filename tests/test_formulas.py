@@ -218,7 +218,7 @@ def test_accents_match_however_they_are_stored():
     assert design.encoder({"caf\u00e9": 2, "g": "\u00e9"}).X.tolist() == [[2, 0, 1]]
 
 
-def test_long_formulas_and_tall_data():
+def test_long_formulas_and_size_limits():
     rng = np.random.default_rng(0)
     wide = pd.DataFrame(rng.normal(size=(5, 3000))).add_prefix("v")
     assert_array_equal(
@@ -226,12 +226,6 @@ def test_long_formulas_and_tall_data():
     )
     with pytest.raises(ValueError, match="limit of 1,000,000 terms"):
         model_matrix("v0 ~ .^2", wide)
-
-    tall = pd.DataFrame(rng.normal(size=(9001, 130))).add_prefix("v")
-    tall.iloc[::7, 100], tall["g"] = np.nan, rng.choice(["a", "b"], len(tall))
-    kept = tall.dropna()
-    expected = np.column_stack([kept.iloc[:, 1:-1], kept.g == "b", kept.v1 * (kept.g == "b")])
-    assert_array_equal(model_matrix("v0 ~ . + v1:g", tall).X, expected)
 
     many = {"y": np.zeros(70_000), "id": np.arange(70_000)}
     with pytest.raises(ValueError, match="makes 69,999 columns"):
@@ -244,3 +238,19 @@ def test_selected_terms_keep_their_rows_and_coding():
     assert part.formula == "y ~ g + poly(x, 2) + offset(z)"
     assert_array_equal(part.X, design.X[:, 1:5])
     assert_allclose(part.encoder(DATA[["g", "x", "z"]]).X[design.rows], part.X)
+
+
+@pytest.mark.parametrize("with_gaps", [False, True])
+@pytest.mark.parametrize("layout", ["by row", "by column", "apart"])
+def test_tall_data_in_any_layout(layout, with_gaps):
+    values = np.random.default_rng(0).normal(size=(41_000, 60))
+    values[:: 7 if with_gaps else len(values), 40] = np.nan if with_gaps else 0
+    stored = {
+        "by row": values,
+        "by column": np.asfortranarray(values),
+        "apart": dict(enumerate(column.copy() for column in values.T)),
+    }
+    data = pd.DataFrame(stored[layout], copy=False).add_prefix("v").assign(b=values[:, 5] > 0)
+    kept = values[~np.isnan(values).any(1)]
+    expected = np.column_stack([kept[:, 1:], kept[:, 5] > 0, kept[:, 1] * (kept[:, 5] > 0)])
+    assert np.array_equal(model_matrix("v0 ~ . + v1:b", data).X, expected)

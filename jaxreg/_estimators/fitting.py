@@ -24,7 +24,7 @@ QUASI = {"quasibinomial": "binomial", "quasipoisson": "poisson"}
 def least_squares(sample: Sample, intercept: bool) -> LinearFit:
     """Its fields with one entry per row include the padding, as do those of the next."""
     y = sample.y if sample.offset is None else sample.y - sample.offset
-    return compute(ols, lent(sample.X), y, weights=sample.weights, intercept=intercept)
+    return compute(ols, lent(sample.X), lent(y), weights=lent(sample.weights), intercept=intercept)
 
 
 def maximum_likelihood(sample: Sample, intercept: bool, dispersion: Any = None) -> GLMFit:
@@ -56,7 +56,7 @@ def cross_validation(
 
 
 def _by_row(sample: Sample) -> dict[str, Any]:
-    return {"family": sample.family, "weights": sample.weights, "offset": sample.offset}
+    return {"family": sample.family, "weights": lent(sample.weights), "offset": sample.offset}
 
 
 def _with_grid(sample: Sample, lambdas: Any, options: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Round shapes up with rows of weight 0, so that a new number of rows rarely compiles anew."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,8 @@ _ALIGNMENT = 64  # bytes; XLA borrows such memory, and copies any other
 _FEWEST_ROWS = 256
 _SMALL, _LARGE = 2**15, 2**20  # entries
 _FEWEST_COLUMNS = 32
-_BLOCK_ROWS = 1024
+# Threads that copy shorter runs than these spend their time waiting for the GIL.
+_BLOCK_ROWS, _FEWEST_PER_THREAD, _MOST_THREADS = 20_000, 4000, 8
 
 
 def n_rows(n: int, p: int) -> int:
@@ -25,30 +27,39 @@ def n_rows(n: int, p: int) -> int:
     return -(-n // step) * step
 
 
-def _aligned(rows: int, p: int) -> np.ndarray:
-    memory = np.empty(8 * rows * p + _ALIGNMENT, np.uint8)
+def _aligned(shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < _SMALL:
+        return np.empty(shape, dtype)
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + 8 * rows * p].view(float).reshape(rows, p)
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def is_borrowable(array: np.ndarray) -> bool:
+    """Whether XLA can read it where it is."""
+    is_aligned = array.nbytes < _SMALL or array.ctypes.data % _ALIGNMENT == 0
+    return array.dtype == float and array.flags.c_contiguous and is_aligned
 
 
 def allocate(n: int, p: int) -> np.ndarray:
     """Room for n rows and their padding."""
-    return _aligned(n_rows(n, p), p)
+    return _aligned((n_rows(n, p), p))
 
 
 def in_blocks(fill: Callable[[slice], None], n: int, p: int) -> None:
     """Call `fill` on runs of the n rows. NumPy's copies release the GIL, so threads share them."""
-    blocks = [slice(start, min(start + _BLOCK_ROWS, n)) for start in range(0, n, _BLOCK_ROWS)]
-    if n * p <= _LARGE:
-        return fill(slice(0, n)) if n else None
-    threads = min(os.cpu_count() or 1, 8, len(blocks))
+    threads = min(os.cpu_count() or 1, _MOST_THREADS, n // _FEWEST_PER_THREAD, n * p // _LARGE) or 1
+
+    def share(k: int) -> None:
+        first, last = k * n // threads, (k + 1) * n // threads
+        for start in range(first, last, _BLOCK_ROWS):
+            fill(slice(start, min(start + _BLOCK_ROWS, last)))
+
+    if threads == 1:
+        return share(0)
     with ThreadPoolExecutor(threads) as pool:
-        # A thread takes neighbouring blocks, so that two seldom wait on the same new page.
-        shares = [
-            blocks[k * len(blocks) // threads : (k + 1) * len(blocks) // threads]
-            for k in range(threads)
-        ]
-        list(pool.map(lambda share: list(map(fill, share)), shares))
+        list(pool.map(share, range(threads)))
 
 
 def repeat_row(X: np.ndarray, n: int) -> np.ndarray:
@@ -75,7 +86,7 @@ def extended(values: Any, size: int, fill: Any = None) -> Any:
     if values is None:
         return None
     values = np.asarray(values)
-    result = np.empty((size, *values.shape[1:]), values.dtype)
+    result = _aligned((size, *values.shape[1:]), values.dtype)
     result[: len(values)] = values
     result[len(values) :] = fill if fill is not None else values[0] if len(values) else 0
     return result
@@ -102,12 +113,14 @@ class Sample:
         width = max(p, 1)  # a fit needs a column, even if only an aliased one
         if pad_columns and n * max(p, _FEWEST_COLUMNS) <= _SMALL and p <= 4 * _FEWEST_COLUMNS:
             width = max(1 << (p - 1).bit_length(), _FEWEST_COLUMNS)
-        if isinstance(X, np.ndarray) and (width > p or not _is_ready(X, n)):
+        if isinstance(X, np.ndarray) and (
+            width > p or len(X) != n_rows(n, p) or not is_borrowable(X)
+        ):
             X = padded(X[:n], width)
         size = X.shape[0]
         if isinstance(family, Cox):
             family = Cox(family.ties, extended(family.strata, size))
-        weights = extended(np.ones(n) if weights is None else weights, size, 0)
+        weights = extended(np.broadcast_to(1.0, n) if weights is None else weights, size, 0)
         return Sample(X, extended(y, size), weights, extended(offset, size), family, n, p)
 
     def trimmed(self) -> "Sample":
@@ -117,8 +130,3 @@ class Sample:
             family = Cox(family.ties, family.strata[:n])
         offset = None if self.offset is None else self.offset[:n]
         return Sample(self.X[:n], self.y[:n], self.weights[:n], offset, family, n, self.p)
-
-
-def _is_ready(X: np.ndarray, n: int) -> bool:
-    borrowable = X.dtype == float and X.flags.c_contiguous and X.ctypes.data % _ALIGNMENT == 0
-    return borrowable and len(X) == n_rows(n, X.shape[1])

@@ -10,6 +10,8 @@ from jaxreg._estimators import padding
 
 R = TypeVar("R")
 
+_FEWEST_TO_LEND = 2**15  # entries
+
 
 def float64() -> Any:
     """A context in which this thread computes in float64. Let no JAX array leave it."""
@@ -27,8 +29,8 @@ def _to_numpy(leaf: Any) -> Any:
 
 
 def lent(X: Any) -> Any:
-    """A padded matrix as a JAX array that shares its memory. A fit would copy a NumPy array."""
-    if not isinstance(X, np.ndarray):
+    """A large padded array as one of JAX's that shares its memory. A fit would copy NumPy's."""
+    if not isinstance(X, np.ndarray) or X.size < _FEWEST_TO_LEND:
         return X
     with float64():
         return jax.device_put(X.view(), may_alias=True)

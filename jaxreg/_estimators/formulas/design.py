@@ -12,14 +12,12 @@ import pandas as pd
 from jaxreg._estimators import padding
 from jaxreg._estimators.formulas.assembly import assemble
 from jaxreg._estimators.formulas.coding import Term, code_terms
-from jaxreg._estimators.formulas.encoder import Encoder, complete_rows, total_offset
-from jaxreg._estimators.formulas.evaluation import Evaluator, Memory, callers_variables
-from jaxreg._estimators.formulas.factors import interaction
-from jaxreg._estimators.formulas.frames import Frame, aligned, refuse_doubtful_text
+from jaxreg._estimators.formulas.encoder import Encoder, total_offset
+from jaxreg._estimators.formulas.frames import aligned
+from jaxreg._estimators.formulas.model_frame import ModelFrame
 from jaxreg._estimators.formulas.response import Response, is_cox, read_response
 from jaxreg._estimators.formulas.syntax import Name, names_in, normalised, spelling
-from jaxreg._estimators.formulas.terms import expand
-from jaxreg._estimators.formulas.values import Factor, Value, as_numbers, is_missing, listed
+from jaxreg._estimators.formulas.values import Factor, Matrix, Value, as_numbers, is_missing, listed
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -33,7 +31,7 @@ class Design:
     response: Response
     weights: np.ndarray | None  # (n,) times the numbers of trials, for cbind(yes, no)
     offset: np.ndarray | None  # (n,) or (n, outputs)
-    rows: np.ndarray  # (n,) positions in the data
+    kept: np.ndarray | slice  # picks the rows out of the data
     data_index: pd.Index  # the labels of all rows of the data
     n_dropped: int  # for missing values
     extras: dict[str, Value]  # further arguments with one value per row, at `rows`
@@ -42,13 +40,17 @@ class Design:
 
     @property
     def X(self) -> np.ndarray:
-        return self.padded_X[: len(self.rows)]
+        return self.padded_X[: len(self.y)]
 
     @property
     def index(self) -> pd.Index:
         """(n,) the labels of `rows`."""
-        is_whole = len(self.rows) == len(self.data_index)
-        return self.data_index if is_whole else self.data_index[self.rows]
+        return self.data_index[self.kept]
+
+    @property
+    def rows(self) -> np.ndarray:
+        """(n,) positions in the data."""
+        return np.arange(len(self.data_index))[self.kept]
 
     @property
     def y(self) -> np.ndarray:
@@ -68,7 +70,7 @@ class Design:
         return np.repeat(np.arange(len(self.terms)), [len(term.columns) for term in self.terms])
 
     def __repr__(self) -> str:
-        return f"<Design {self.formula!r}: {len(self.rows):,} rows, {len(self.names):,} columns>"
+        return f"<Design {self.formula!r}: {len(self.y):,} rows, {len(self.names):,} columns>"
 
     def source(self, name: str) -> Value:
         """A column of the data, at `rows`."""
@@ -100,7 +102,7 @@ class Design:
             formula=f"{self.response.name} ~ {' + '.join(right)}",
             padded_X=padding.padded(self.X[:, columns]),
             names=tuple(self.names[k] for k in columns),
-            sources={name: _copy(self.source(name)) for name in self.sources if name in read},
+            sources={name: self.source(name).copy() for name in self.sources if name in read},
             encoder=dataclasses.replace(self.encoder, terms=tuple(terms), variables=variables),
         )
 
@@ -113,7 +115,7 @@ class Design:
                 )
             return self.source(values)
         if np.ndim(values) and len(values) == len(self.data_index):
-            value = aligned(values, self.data_index, what)[self.rows]
+            value = aligned(values, self.data_index, what)[self.kept]
         else:
             value = aligned(values, self.index, what)
         if (missing := is_missing(value)).any():
@@ -152,38 +154,6 @@ class Design:
             raise ValueError(f"{rule}but is {found[4]} in row {row} of data.") from None
 
 
-def _copy(value: Value) -> Value:
-    return value.copy() if isinstance(value, np.ndarray) else value
-
-
-def _chosen(subset: Value | None, n: int) -> np.ndarray:
-    if subset is None:
-        return np.ones(n, bool)
-    if not isinstance(subset, Factor) or subset.origin != "logical":
-        raise ValueError("subset must be true or false for each row.")
-    return subset.codes == 1
-
-
-def _usable_factor(label: str, factor: Factor) -> Factor:
-    factor = factor if factor.origin == "logical" else factor.used()
-    if factor.origin == "text":
-        refuse_doubtful_text(label, factor)
-    if len(factor.levels) < 2:
-        raise ValueError(f"{label} has only the level {factor.labels[0]!r} in the rows of the fit.")
-    return factor
-
-
-def _refuse_no_rows(values: Mapping[str, Value], chosen: np.ndarray) -> None:
-    if not chosen.any():
-        raise ValueError("No rows are left to fit." if len(chosen) else "data has no rows.")
-    counts = {label: int(is_missing(value)[chosen].sum()) for label, value in values.items()}
-    worst = max(counts, key=counts.__getitem__)
-    raise ValueError(
-        f"Every row has a missing value: {worst} is missing in {counts[worst]:,} of "
-        f"{chosen.sum():,}."
-    )
-
-
 def model_matrix(
     formula: str,
     data: Any,
@@ -206,82 +176,55 @@ def model_matrix(
             column, or an expression such as "1 / x^2". A column named here is no part of `.`.
         extras: More such arguments by name, which come back in `Design.extras`.
     """
-    frame = Frame(data)
-    evaluate = Evaluator(frame, Memory(), callers_variables())
-    given = {"weights": weights, "offset": offset, "subset": subset, **(extras or {})}
-    given |= {"strata": family.strata} if is_cox(family) and not isinstance(family, str) else {}
-    nodes = {name: frame.expression(x) for name, x in given.items() if x is not None}
-    named = {node.name for node in nodes.values() if isinstance(node, Name)}
-    model = expand(formula, [name for name in frame.names if name not in named])
-    if not (model.terms or model.intercept):
-        raise ValueError(f"The formula {formula!r} leaves nothing to estimate.")
-    if model.response is None:
-        raise ValueError(f"The formula {formula!r} has no response before its ~.")
-    strata_columns = {(spelling(node),) for node in model.strata}  # which `.` brings in again
-    products = [term for term in model.terms if term not in strata_columns]
-
-    used = {label: model.variables[label] for product in products for label in product}
-    for label in model.variables.keys() - used.keys():  # a misspelt name would remove nothing
-        if isinstance(node := model.variables[label], Name):
-            frame.require(node.name)
-    values = {label: evaluate(node) for label, node in used.items()}
-    arguments = {
-        name: frame.aligned(given[name], name) if node is None else evaluate(node)
-        for name, node in nodes.items()
-    }
-    offsets = {f"offset({spelling(node)})": evaluate(node) for node in model.offsets}
-    offsets |= {"offset": arguments.pop("offset")} if "offset" in arguments else {}
-    layers = [evaluate(node) for node in model.strata]
-    layers += [arguments.pop("strata")] if "strata" in arguments else []
-    arguments |= {"strata": interaction(*layers, sep=", ")} if layers else {}
-    outcome = evaluate(model.response)
-
-    chosen = _chosen(arguments.pop("subset", None), len(frame))
-    needed = {spelling(model.response): outcome} | values | offsets | arguments
-    rows = np.flatnonzero(chosen & complete_rows(needed.values(), len(frame)))
-    if not len(rows):
-        _refuse_no_rows(needed, chosen)
-    arguments = {name: value[rows] for name, value in arguments.items()}
-    levels = {}
-    for label, value in values.items():
-        if isinstance(value, Factor):
-            levels[label] = _usable_factor(label, value[rows]).levels
-            values[label] = value.recoded(levels[label])
-
-    response = read_response(model.response, outcome[rows], family, arguments.pop("strata", None))
-    has_intercept = model.intercept and not is_cox(family)
-    terms, names = code_terms(products, values, model.intercept or is_cox(family), len(rows))
-    row_weights = as_numbers(arguments.pop("weights"), "weights") if weights is not None else None
+    cox = is_cox(family)
+    arguments = {"weights": weights, "offset": offset, "subset": subset, **(extras or {})}
+    model = ModelFrame(formula, data, arguments | {"strata": getattr(family, "strata", None)})
+    kept = {name: model.taken(value) for name, value in model.arguments.items()}
+    outcome = model.taken(model.outcome)
+    response = read_response(model.response, outcome, family, kept.pop("strata", None))
+    row_weights = None if weights is None else as_numbers(kept.pop("weights"), "weights")
     if response.trials is not None:
         row_weights = response.trials * (1 if row_weights is None else row_weights)
-    offset_nodes = [*model.offsets, *filter(None, [nodes.get("offset")])]
-    places = {
-        plain.name: term.columns.start
-        for term in terms
-        if isinstance(plain := used.get(term.label), Name)
-        and isinstance(values[term.label], np.ndarray)
-    }
-    read = [name for node in (*used.values(), *offset_nodes) for name in evaluate.columns_in(node)]
+
+    # A Cox model has no intercept, but its baseline hazard stands in for one.
+    values = model.values
+    terms, names = code_terms(model.terms, values, model.intercept or cox, model.n)
     return Design(
         formula=" ".join(formula.split()),
-        padded_X=assemble(terms, values, None if len(rows) == len(frame) else rows, len(rows)),
+        padded_X=assemble(terms, values, model.kept, model.n),
         names=names,
-        intercept=has_intercept,
+        intercept=model.intercept and not cox,
         response=response,
         weights=row_weights,
-        offset=total_offset(list(offsets.values()), rows),
-        rows=rows,
-        data_index=frame.index,
-        n_dropped=int(chosen.sum()) - len(rows),
-        extras=arguments,
-        sources={name: places[name] if name in places else frame[name][rows] for name in read},
+        offset=total_offset(list(model.offsets.values()), model.kept),
+        kept=model.kept,
+        data_index=model.frame.index,
+        n_dropped=model.n_dropped,
+        extras=kept,
+        sources=_sources(model, terms),
         encoder=Encoder(
             terms,
-            variables=used,
-            levels=levels,
-            widths={k: len(x.suffixes) for k, x in values.items() if hasattr(x, "suffixes")},
-            offsets=tuple(offset_nodes),
-            needs_offset=offset is not None and nodes["offset"] is None,
-            memory=evaluate.memory,
+            variables=model.variables,
+            levels={label: x.levels for label, x in values.items() if isinstance(x, Factor)},
+            widths={label: len(x.suffixes) for label, x in values.items() if isinstance(x, Matrix)},
+            offsets=model.offset_nodes,
+            needs_offset=offset is not None and not isinstance(offset, str),
+            memory=model.evaluate.memory,
         ),
     )
+
+
+def _sources(model: ModelFrame, terms: tuple[Term, ...]) -> dict[str, Value | int]:
+    """X has the numeric main effects already, and most of a large design is those."""
+    sources: dict[str, Value | int] = {}
+    others = dict(model.variables)
+    for term in terms:
+        node = others.get(term.label)
+        if isinstance(node, Name) and isinstance(model.values[term.label], np.ndarray):
+            sources[node.name] = term.columns.start
+            del others[term.label]
+    for node in (*others.values(), *model.offset_nodes):
+        for name in model.evaluate.columns_in(node):
+            if name not in sources:
+                sources[name] = model.taken(model.frame[name])
+    return sources

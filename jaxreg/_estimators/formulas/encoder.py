@@ -1,16 +1,18 @@
 """The coding of a formula, fixed on the training rows and applied to new ones."""
 
 import dataclasses
+import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxreg._estimators.formulas.assembly import assemble
+from jaxreg._estimators.formulas.assembly import as_matrix, assemble
 from jaxreg._estimators.formulas.coding import Term
 from jaxreg._estimators.formulas.evaluation import Evaluator, Memory
 from jaxreg._estimators.formulas.frames import Frame
-from jaxreg._estimators.formulas.syntax import Node
+from jaxreg._estimators.formulas.syntax import Name, Node
 from jaxreg._estimators.formulas.values import (
     Factor,
     Matrix,
@@ -45,14 +47,27 @@ class NewRows:
         return result
 
 
-def complete_rows(values: Any, n: int) -> np.ndarray:
+def _has_nan(array: np.ndarray) -> bool:
+    # The least value is NaN if any is, and is found sooner than a mask is made.
+    return math.isnan(np.minimum.reduce(array, None, initial=0))
+
+
+def complete_rows(values: Collection[Value], n: int) -> np.ndarray:
     complete = np.ones(n, bool)
-    with np.errstate(over="ignore", invalid="ignore"):
-        for value in values:
-            # A dot product finds that there is no NaN several times sooner than a mask does.
-            if not isinstance(value, np.ndarray) or not value.dot(value) >= 0:
-                complete &= ~is_missing(value)
+    # Columns that are interleaved in memory are read many times faster together.
+    apart = [x for x in values if isinstance(x, np.ndarray) and not x.flags.contiguous]
+    apart = apart[1:]  # the first may be a response, from anywhere among them
+    matrix = as_matrix(apart) if len(apart) > 2 else None
+    clean = set() if matrix is None or _has_nan(matrix) else set(map(id, apart))
+    for value in values:
+        if not isinstance(value, np.ndarray) or (id(value) not in clean and _has_nan(value)):
+            complete &= ~is_missing(value)
     return complete
+
+
+def positions(chosen: np.ndarray) -> np.ndarray | slice:
+    """An index for the chosen rows, which copies nothing if they are all."""
+    return slice(None) if chosen.all() else np.flatnonzero(chosen)
 
 
 def total_offset(parts: list[Value], rows: Any) -> np.ndarray | None:
@@ -73,6 +88,7 @@ class Encoder:
     def __call__(self, data: Any, offset: Any = None) -> NewRows:
         frame = Frame(data)
         evaluate = Evaluator(frame, self.memory)
+        frame.read_together([x.name for x in self.variables.values() if isinstance(x, Name)])
         values = {
             label: self._as_trained(label, evaluate(x)) for label, x in self.variables.items()
         }
@@ -86,8 +102,7 @@ class Encoder:
         if offset is not None:
             offsets.append(self.argument(frame, offset, "offset"))
         complete = complete_rows([*values.values(), *offsets], len(frame))
-        rows = None if complete.all() else np.flatnonzero(complete)
-        X = assemble(self.terms, values, rows, int(complete.sum()))
+        X = assemble(self.terms, values, positions(complete), int(np.count_nonzero(complete)))
         return NewRows(X, total_offset(offsets, complete), complete, frame.index)
 
     def argument(self, frame: Frame, value: Any, what: str) -> Value:

@@ -17,6 +17,7 @@ _looks_numeric = re.compile(
     r"\s*[-+\u2212(]?[$€£¥]?\s*-?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%$€£)]?\s*"
 ).fullmatch
 _FEWEST_FOR_AN_IDENTIFIER = 20
+_FEWEST_TOGETHER, _LONGEST_TOGETHER = 32, 5000
 
 
 def _is_polars(data: Any, kind: str) -> bool:
@@ -95,6 +96,23 @@ class Frame:
                 raise ValueError(f"data has several columns named {name!r}.")
             self._values[name] = _read(self._data[self._keys[name]], f"Column {name!r}")
         return self._values[name]
+
+    def read_together(self, names: list[str]) -> None:
+        """Convert many short columns at once, where taking each from its frame is the main cost."""
+        if len(names) < _FEWEST_TOGETHER or len(self) > _LONGEST_TOGETHER or self._repeated:
+            return
+        data, wanted = self._data, set(names)
+        if isinstance(data, pd.DataFrame):
+            plain = [isinstance(x, np.dtype) and x.kind in "iuf" for x in data.dtypes]
+        elif _is_polars(data, "DataFrame"):
+            plain = [x.is_float() or x.is_integer() for x in data.dtypes]
+        else:
+            return
+        every = self.names
+        if places := [k for k, name in enumerate(every) if plain[k] and name in wanted]:
+            part = data.iloc[:, places] if isinstance(data, pd.DataFrame) else data[:, places]
+            columns = np.ascontiguousarray(part.to_numpy().T, float)
+            self._values.update(zip([every[k] for k in places], columns, strict=True))
 
     def require(self, name: str) -> None:
         if name not in self._keys:

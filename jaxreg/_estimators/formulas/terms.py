@@ -20,7 +20,7 @@ Product = tuple[str, ...]
 
 @dataclasses.dataclass(frozen=True)
 class Expansion:
-    response: Node | None
+    response: Node
     terms: list[Product]
     variables: dict[str, Node]  # every one that is mentioned, even if only to be removed
     offsets: list[Node]
@@ -124,11 +124,14 @@ def expand(formula: str, columns: Iterable[str]) -> Expansion:
     tree = parse(formula)
     if not isinstance(tree, Call) or tree.function != "~":
         raise ValueError(f"The formula {formula!r} has no ~. Write it as 'response ~ terms'.")
-    response = tree.args[0] if len(tree.args) == 2 else None
-    taken = set() if response is None else set(names_in(response))
+    if len(tree.args) < 2:
+        raise ValueError(f"The formula {formula!r} has no response before its ~.")
+    response, taken = tree.args[0], set(names_in(tree.args[0]))
     expander = _Expander([name for name in columns if name not in taken])
     terms = sorted(expander.sum(tree.args[-1], 1), key=len)
-    if response is not None and (spelling(response),) in terms:
+    if not terms and not expander.intercept:
+        raise ValueError(f"The formula {formula!r} leaves nothing to estimate.")
+    if (spelling(response),) in terms:
         raise ValueError(f"The response {spelling(response)} is also a term of the formula.")
     offsets, strata = expander.specials.values()
     return Expansion(response, terms, expander.variables, offsets, strata, expander.intercept)

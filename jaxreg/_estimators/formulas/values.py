@@ -25,6 +25,9 @@ class Factor:
     def __getitem__(self, rows: Any) -> "Factor":
         return dataclasses.replace(self, codes=self.codes[rows])
 
+    def copy(self) -> "Factor":
+        return dataclasses.replace(self, codes=self.codes.copy())
+
     @property
     def labels(self) -> list[str]:
         return [label_of(level) for level in self.levels]
@@ -66,6 +69,9 @@ class Matrix:
     def __getitem__(self, rows: Any) -> "Matrix":
         return Matrix(self.values[rows], self.suffixes)
 
+    def copy(self) -> "Matrix":
+        return Matrix(self.values.copy(), self.suffixes)
+
 
 Value: TypeAlias = np.ndarray | Factor | Matrix
 
@@ -105,6 +111,8 @@ def logical(truth: Any, missing: Any = False) -> Factor:
 def as_value(raw: Any, what: str) -> Value:
     """From a column of pandas, or anything that NumPy reads."""
     if isinstance(raw, Factor | Matrix):
+        return raw
+    if type(raw) is np.ndarray and raw.dtype == float and raw.ndim == 1:
         return raw
     dtype = getattr(raw, "dtype", None)
     if isinstance(dtype, pd.CategoricalDtype):

@@ -24,7 +24,7 @@ class Model(abc.ABC):
         self.naming = Naming(
             columns=design.names,
             intercept=design.intercept,
-            n=len(design.rows),
+            n=len(design.y),
             formula=design.formula,
             n_dropped=design.n_dropped,
             classes=design.response.classes,
@@ -65,9 +65,7 @@ class Model(abc.ABC):
         if offset is not None:
             raise ValueError("offset is for new rows, so it needs data.")
         design = self.design
-        return NewRows(
-            design.padded_X, design.offset, np.ones(len(design.rows), bool), design.index
-        )
+        return NewRows(design.padded_X, design.offset, np.ones(len(design.y), bool), design.index)
 
     def _outcomes(self, data: Any, **options: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For a ROC curve: the 0 or 1, the linear predictor and the weight of each complete row."""

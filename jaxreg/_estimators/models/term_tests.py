@@ -93,12 +93,12 @@ def compare(*models: "UnpenalisedModel") -> pd.DataFrame:
         if _kind(other) != _kind(first):
             raise ValueError("The models must all come from lm, or from glm with one family.")
         a, b = first.design, other.design
-        if len(a.rows) != len(b.rows) or not a.index.equals(b.index):
+        if len(a.y) != len(b.y) or not a.index.equals(b.index):
             raise ValueError(
-                f"The models were fitted to different rows: {len(a.rows):,} and {len(b.rows):,}. "
+                f"The models were fitted to different rows: {len(a.y):,} and {len(b.y):,}. "
                 "If values are missing, drop those rows before fitting either."
             )
-        weights = (model._fit.weights[: len(a.rows)] for model in (first, other))
+        weights = (model._fit.weights[: len(a.y)] for model in (first, other))
         if not (np.array_equal(a.y, b.y) and np.array_equal(*weights)):
             raise ValueError("The models must have the same response and weights.")
     return _successive([model._fit for model in models], [model.formula for model in models])
