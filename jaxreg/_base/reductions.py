@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -28,12 +29,22 @@ def _reduce(x: Array, combine: Callable[[Array, Array], Array], initial: float, 
     return jnp.where(never, start, result)
 
 
-def total(x: Array, axis: int = -1) -> Array:
-    """The sum along `axis`; for booleans, the count."""
-    is_long = x.dtype == jnp.float32 and x.shape[axis] > _LONGEST_RUN
-    if is_long or (control.differentiating() and x.dtype != bool):
+def _total(x: Array, axis: int) -> Array:
+    if x.dtype == jnp.float32 and x.shape[axis] > _LONGEST_RUN:
         return x.sum(axis)
     return _reduce(x.astype(jnp.int32) if x.dtype == bool else x, lax.add, 0, axis)
+
+
+differentiable_total = jax.custom_jvp(_total, nondiff_argnums=(1,))
+differentiable_total.defjvp(
+    lambda axis, primals, tangents: (differentiable_total(*primals, axis), tangents[0].sum(axis))
+)
+
+
+def total(x: Array, axis: int = -1) -> Array:
+    """The sum along `axis`; for booleans, the count."""
+    # A derivative rule takes time to trace, so it is left out where there is no use for it.
+    return (differentiable_total if control.differentiating() else _total)(x, axis)
 
 
 def max_abs(x: Array, axis: int = -1) -> Array:

@@ -1,16 +1,14 @@
 """Sums that are quick when short, accurate when long, and differentiable."""
 
-import functools
 from collections.abc import Callable
 from typing import TypeVar
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._base import control
 from jaxreg._base.numeric import matmul, once, power_of_two, square_root
-from jaxreg._base.reductions import max_abs, total
+from jaxreg._base.reductions import differentiable_total, max_abs
 
 T = TypeVar("T")
 
@@ -19,14 +17,8 @@ _BLOCK = 2048  # rows
 _LONGEST_RUN = 1024  # terms; the library sums more than this quicker
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def summed(x: Array, axis: int) -> Array:
-    return total(x, axis) if x.shape[axis] <= _LONGEST_RUN else x.sum(axis)
-
-
-@summed.defjvp
-def _(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    return summed(*primals, axis), tangents[0].sum(axis)
+    return differentiable_total(x, axis) if x.shape[axis] <= _LONGEST_RUN else x.sum(axis)
 
 
 def largest(x: Array, axis: int = -1) -> Array:

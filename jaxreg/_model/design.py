@@ -1,11 +1,12 @@
 """Standardised columns as a linear operator. Nothing of size p by p is formed."""
 
 import dataclasses
+import functools
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._base import control
+from jaxreg._base import control, implicit
 from jaxreg._base.numeric import cross, matmul, once, power_of_two
 from jaxreg._base.pytree import pytree
 from jaxreg._base.reductions import argmax_abs, combine_rows, total
@@ -33,23 +34,34 @@ class Columns:
         shrink = once(1 / power_of_two(data.size[:-1]))
         a, b, c = lax.stop_gradient(data.X)[picks] * shrink
         origin = once(jnp.clip(a, jnp.minimum(b, c), jnp.maximum(b, c)))
-        n, p = data.X.shape
-        # In blocks, because XLA would transpose all of X into a second temporary copy.
-        size = p if control.differentiating() else min(max(_ENTRIES_PER_BLOCK // n, 16), p)
+        given = data.X, shrink, origin, present
+        x = control.constant(lambda: _in_blocks(*given, with_intercept))
+        if control.differentiating():
+            x = implicit.moving_as(functools.partial(_at_once, with_intercept), x, *given)
+        return Columns(x, origin)
 
-        def fill(k: Array, x: Array) -> Array:
-            start = jnp.minimum(k * size, p - size)
-            block, scale, shift = (
-                lax.dynamic_slice_in_dim(part, start, size, axis=-1)
-                for part in (data.X, shrink, origin)
-            )
-            block = jnp.where(present, block.T * scale[:, None] - shift[:, None], 0)
-            return lax.dynamic_update_slice_in_dim(x, block, start, axis=0)
 
-        empty = jnp.zeros((p + with_intercept, n), data.X.dtype)
-        if size == p:
-            return Columns(fill(jnp.int32(0), empty), origin)
-        return Columns(lax.fori_loop(0, -(-p // size), fill, empty), origin)
+def _at_once(with_intercept: bool, X: Array, shrink: Array, origin: Array, present: Array) -> Array:
+    x = jnp.where(present, X.T * shrink[:, None] - origin[:, None], 0)
+    return jnp.pad(x, [(0, 1), (0, 0)]) if with_intercept else x
+
+
+def _in_blocks(
+    X: Array, shrink: Array, origin: Array, present: Array, with_intercept: bool
+) -> Array:
+    """XLA would otherwise transpose all of X into a second temporary copy."""
+    n, p = X.shape
+    size = min(max(_ENTRIES_PER_BLOCK // n, 16), p)
+
+    def fill(k: Array, x: Array) -> Array:
+        start = jnp.minimum(k * size, p - size)
+        block, scale, shift = (
+            lax.dynamic_slice_in_dim(part, start, size, axis=-1) for part in (X, shrink, origin)
+        )
+        block = _at_once(False, block, scale, shift, present)
+        return lax.dynamic_update_slice_in_dim(x, block, start, axis=0)
+
+    return lax.fori_loop(0, -(-p // size), fill, jnp.zeros((p + with_intercept, n), X.dtype))
 
 
 def mean_and_variance(values: Array, weights: Array) -> tuple[Array, Array]:

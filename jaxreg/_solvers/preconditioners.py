@@ -1,7 +1,6 @@
 """Approximate inverses of the penalised Hessian at several lambdas, from the Hessian at one.
 
-Each takes that lambda, its coefficients and which of them move, and then which move at each of the
-lambdas to be served.
+Each takes the optimum at those lambdas, and the position of that one, the lead.
 """
 
 import dataclasses
@@ -11,13 +10,13 @@ from typing import TypeAlias
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
+from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jaxreg._base.numeric import eps, ratio
+from jaxreg._base.numeric import eps, matmul, once, ratio
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.least_squares import LeastSquares
 from jaxreg._model.penalty import Penalty
-from jaxreg._model.problems import Problem
+from jaxreg._solvers.optimum import Optimum
 
 Operator: TypeAlias = Callable[[Array], Array]  # on (k, p)
 
@@ -36,12 +35,30 @@ def _factor(matrix: Array) -> Array:
     return jnp.where(jnp.isnan(lower[-1, -1]), jnp.eye(len(matrix), dtype=matrix.dtype), lower)
 
 
-def by_cholesky(
-    problem: Problem, penalty: Penalty, lam: Array, coef: Array, leading: Array, moving: Array
-) -> Operator:
+def _regroup(point: Optimum, lead: Array, inverse: Operator) -> Operator:
+    """A group's norm bends sharply just after it enters, so rescale each lambda's groups."""
+    penalty = point.penalty
+
+    def stretch(at: Optimum, power: float, vectors: Array) -> Array:
+        direction = penalty.direction(at.coef)
+        along = direction * penalty.inner(direction, vectors)
+        bend = ratio(at.lambdas[:, None] * penalty.l1, penalty.magnitude(at.coef))
+        return along + (vectors - along) * once((1 + bend) ** power)
+
+    led = point.at(lead[None])
+
+    def regrouped(residual: Array) -> Array:
+        move = inverse(stretch(led, 0.5, stretch(point, -0.5, residual)))
+        return stretch(point, -0.5, stretch(led, 0.5, move))
+
+    return regrouped
+
+
+def by_cholesky(point: Optimum, lead: Array) -> Operator:
     """Coefficients are ordered as they enter the path, which makes leading blocks of one factor
     the factors at other lambdas. Each coefficient that has left again costs an iteration.
     """
+    (problem, penalty, lam, coef, leading), moving = point.at(lead), point.moving
     assert not isinstance(problem, LeastSquares)
     hessian, size = problem.hessian(coef, jnp.bool_(True)), len(coef)
     if len(hessian) < size:
@@ -57,22 +74,27 @@ def by_cholesky(
     lower = _factor(hessian[order][:, order] + jnp.diag(ridge[order]))
     reach = jnp.arange(size) <= jnp.where(moving, position, -1).max(1, keepdims=True)
 
-    def divide(vectors: Array, transpose: bool) -> Array:
-        return lax.linalg.triangular_solve(
-            lower, vectors.T, left_side=True, lower=True, transpose_a=transpose
-        ).T
+    def divide(columns: Array, transpose: bool) -> Array:
+        return solve_triangular(lower, columns, trans=int(transpose), lower=True)
 
-    def inverse(residual: Array) -> Array:
-        whitened = jnp.where(reach, divide(residual[:, order], False), 0)
-        return divide(whitened, True)[:, position]
+    # For many lambdas, products with the inverse factor are quicker than substitution.
+    root = divide(jnp.eye(size, dtype=coef.dtype), False)[:, position]
 
-    return inverse
+    def by_products(residual: Array) -> Array:
+        return matmul(jnp.where(reach, matmul(residual, transposed), 0), root)
+
+    def by_substitution(residual: Array) -> Array:
+        whitened = jnp.where(reach.T, divide(residual.T[order], False), 0)
+        return divide(whitened, True)[position].T
+
+    transposed = once(root.T)
+    inverse = by_products if 16 * len(moving) >= size else by_substitution
+    return _regroup(point, lead, inverse) if penalty.grouped else inverse
 
 
-def by_kernel(
-    problem: Problem, penalty: Penalty, lam: Array, coef: Array, leading: Array, moving: Array
-) -> Operator:
+def by_kernel(point: Optimum, lead: Array) -> Operator:
     """For more columns than can be factorised: Woodbury's identity on the ridge term."""
+    problem, penalty, lam, coef, leading = point.at(lead)
     ridge = lam * penalty.l2
     if isinstance(problem, GramProblem) or problem.design.n_rows > _MOST_KERNEL_ROWS:
         return lambda residual: residual / (1 + ridge)

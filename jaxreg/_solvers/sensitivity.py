@@ -13,19 +13,19 @@ from jaxreg._base import control, implicit
 from jaxreg._model.penalty import Penalty
 from jaxreg._model.problems import Problem
 from jaxreg._solvers import tangent_system
-from jaxreg._solvers.tangent_system import Point
+from jaxreg._solvers.optimum import Optimum
 
 
-def _at(free: Array, given: Point) -> Point:
+def _at(free: Array, given: Optimum) -> Optimum:
     pinned = given.penalty.pinned(given.coef)
     return given._replace(coef=jnp.where(given.moving, free, pinned))
 
 
-def _slope(free: Array, given: Point) -> Array:
+def _slope(free: Array, given: Optimum) -> Array:
     return _at(free, given).slope()
 
 
-def _solve(width: int, _: Array, given: Point, push: Array) -> Array:
+def _solve(width: int, _: Array, given: Optimum, push: Array) -> Array:
     return tangent_system.solve(given, push, width)
 
 
@@ -35,6 +35,6 @@ def differentiable(
     """The (k, p) optimum `coef`, with derivatives. At most `width` columns are factorised."""
     if not control.differentiating():
         return coef
-    given = Point(problem, penalty, lambdas, coef, penalty.moving(coef, lambdas))
+    given = Optimum(problem, penalty, lambdas, coef, penalty.moving(coef, lambdas))
     free = implicit.at_optimum(_slope, functools.partial(_solve, width), coef, given)
     return _at(free, given).coef
