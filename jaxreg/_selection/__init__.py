@@ -1,3 +1,47 @@
 """Choosing among models, and inference after the choice."""
 
-__all__: list[str] = []
+from jaxreg._selection.adaptive import (
+    AdaptivePath,
+    adaptive_lasso,
+    adaptive_lasso_cv,
+    adaptive_weights,
+)
+from jaxreg._selection.bootstrapping import Bootstrap, bootstrap
+from jaxreg._selection.budget import lasso_budget
+from jaxreg._selection.criteria import Criteria
+from jaxreg._selection.debiased import DebiasedLasso, debiased_lasso
+from jaxreg._selection.frequencies import SelectionFrequencies, selection_frequencies
+from jaxreg._selection.path_criteria import PathCriteria, elastic_net_ic, lasso_ic, ridge_ic
+from jaxreg._selection.relaxed import RelaxedCV, RelaxedPath, relaxed_lasso, relaxed_lasso_cv
+from jaxreg._selection.stability import StabilitySelection, stability_selection
+from jaxreg._selection.subsets.api import best_subsets, stepwise
+from jaxreg._selection.subsets.result import Submodel, Subsets
+
+__all__ = [
+    "AdaptivePath",
+    "Bootstrap",
+    "Criteria",
+    "DebiasedLasso",
+    "PathCriteria",
+    "RelaxedCV",
+    "RelaxedPath",
+    "SelectionFrequencies",
+    "StabilitySelection",
+    "Submodel",
+    "Subsets",
+    "adaptive_lasso",
+    "adaptive_lasso_cv",
+    "adaptive_weights",
+    "best_subsets",
+    "bootstrap",
+    "debiased_lasso",
+    "elastic_net_ic",
+    "lasso_budget",
+    "lasso_ic",
+    "relaxed_lasso",
+    "relaxed_lasso_cv",
+    "ridge_ic",
+    "selection_frequencies",
+    "stability_selection",
+    "stepwise",
+]

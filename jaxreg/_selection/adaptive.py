@@ -1,0 +1,215 @@
+"""`adaptive_lasso`, `adaptive_lasso_cv` and `adaptive_weights`."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._base import inputs
+from jaxreg._base.inputs import ArrayLike
+from jaxreg._base.numeric import entry
+from jaxreg._base.program import Program, is_plain_call
+from jaxreg._base.pytree import pytree
+from jaxreg._base.rules import first_broken, raise_if_broken
+from jaxreg._base.status import Status
+from jaxreg._cv.measures import Measure
+from jaxreg._cv.result import CrossValidation, choose
+from jaxreg._cv.schemes import Scheme
+from jaxreg._cv.scoring import Plan
+from jaxreg._cv.training import make_trainer
+from jaxreg._model.data import Data
+from jaxreg._path import driver
+from jaxreg._path.api import request_with_defaults
+from jaxreg._path.objective import Objective, objective
+from jaxreg._path.report import make_path, solver_status
+from jaxreg._path.request import Request
+from jaxreg._path.result import Path
+from jaxreg._path.run import run
+from jaxreg._selection import pilots
+from jaxreg._selection.announcing import raise_if_bad, warn_if_failed
+from jaxreg._selection.validation import make_plan, validate
+from jaxreg._solvers.solution import Solution
+
+
+@pytree
+class AdaptivePath(Path):
+    """A path, and the penalty factors that its pilot gave."""
+
+    penalty_factor: Array  # (p,) infinite for the columns that the pilot excluded
+
+    def at(self, index: ArrayLike) -> "AdaptivePath":
+        fit = Path(**{x.name: getattr(self, x.name) for x in dataclasses.fields(Path)}).at(index)
+        return AdaptivePath(**vars(fit), penalty_factor=self.penalty_factor)
+
+
+@pytree
+class _Pilots:
+    factors: Array  # (s + 1, p) for each split, then for all rows
+    status: Array  # (s + 1,)
+    exponent: Array
+
+    def worst(self, status: Array, count: Array | int) -> Array:
+        """`status`, or else the worst of `count` splits' pilots and that for all rows."""
+        own = first_broken(pilots.RULES, {"exponent": self.exponent})
+        splits = jnp.where(jnp.arange(len(self.status)) < count, self.status, 0).max()
+        splits = jnp.where(splits >= Status.BAD_X, Status.BAD_FOLDS, splits)
+        worst = jnp.where(
+            self.status[-1] >= Status.BAD_X, self.status[-1], jnp.maximum(splits, self.status[-1])
+        )
+        return jnp.where(status > 0, status, jnp.where(own > 0, own, worst)).astype(jnp.int32)
+
+
+def _for_all_rows(request: Request, found: _Pilots) -> Request:
+    """A column's entry goes as the (1 + exponent)th power of its effect, and the grid follows."""
+    low = request.lambda_min_ratio
+    if low is None:
+        reach = 1e-2 if len(request.y) < request.X.shape[1] else 1e-3
+        low = jnp.maximum(reach ** (1 + found.exponent), jnp.finfo(request.y.dtype).eps ** 0.75)
+    return dataclasses.replace(request, penalty_factor=found.factors[-1], lambda_min_ratio=low)
+
+
+def _report(
+    request: Request, data: Data, whole: Objective, grid: driver.Grid, fit: Solution, status: Array
+) -> AdaptivePath:
+    """`status` may also be that of a pilot that went wrong."""
+    bad = jnp.where(status >= Status.BAD_X, status, Status.OK)
+    path = make_path(request, data, whole, grid, driver.Fit(fit), bad)
+    path = dataclasses.replace(path, status=jnp.maximum(path.status, status))
+    assert request.penalty_factor is not None
+    factors = jnp.where(bad == Status.OK, request.penalty_factor, jnp.nan)
+    return AdaptivePath(**vars(path), penalty_factor=factors)
+
+
+def _fit(request: Request, found: _Pilots) -> AdaptivePath:
+    (data, status), request = driver.load(request), _for_all_rows(request, found)
+    whole = driver.full_objective(request, data)
+    grid = driver.make_grid(request, whole)
+    solution = driver.solve(request, whole, grid.lambdas).solution
+    path = _report(request, data, whole, grid, solution, found.worst(status, 0))
+    return path.at(0) if request.single_lambda else path
+
+
+def _cross_validate(request: Request, found: _Pilots, plan: Plan) -> CrossValidation:
+    (data, status), request, splits = (
+        driver.load(request),
+        _for_all_rows(request, found),
+        plan.splits,
+    )
+    assert splits is not None
+    trainer = make_trainer(request, data, splits)
+    whole = trainer(splits.count).objective
+    grid = driver.make_grid(request, whole)
+
+    def learn(shared: Objective, split: Array) -> tuple[Array, Array, Solution]:
+        own = dataclasses.replace(request, penalty_factor=entry(found.factors, split))
+        solution = driver.solve(own, objective(own, shared.problem, shared.scaling), grid.lambdas)[
+            0
+        ]
+        return solution.coef, solver_status(request, solution), solution
+
+    worst = found.worst(status, splits.count)
+    bad = jnp.where(worst >= Status.BAD_X, worst, Status.OK)
+    scores, solution = validate(request, data, plan, trainer, learn, bad)
+    path = _report(request, data, whole, grid, solution, jnp.maximum(worst, scores.input_status))
+    mean, se, loss, codes = (grid.as_given(x) for x in scores[:4])
+    codes = jnp.where(path.status == Status.OK, codes, path.status)
+    codes = jnp.where((codes == Status.OK) & ~jnp.isfinite(mean), Status.UNDEFINED_SCORE, codes)
+    chosen = jnp.stack(choose(path.lambdas, loss, se))
+    lambdas = path.lambdas.at[chosen].get(mode="fill")
+    if request.single_lambda:
+        path, mean, se, codes = path.at(0), mean[0], se[0], codes[0]
+    choices = chosen[0], chosen[1], lambdas[0], lambdas[1], request.l1_ratio
+    return CrossValidation(path, mean, se, codes, *choices, None, None, None, plan.measure)
+
+
+_PATH, _CV = Program(_fit), Program(_cross_validate)
+
+
+def _request(X: ArrayLike, y: ArrayLike, lambdas: Any, options: dict[str, Any]) -> Request:
+    if not options.get("standardize", True) or options.get("glmnet_scaling", False):
+        raise ValueError(
+            "The adaptive lasso is always on standardised columns, and its factors are not "
+            "rescaled: leave out standardize and glmnet_scaling."
+        )
+    request = request_with_defaults(X, y, lambdas, {"l1_ratio": 1.0} | options)
+    return dataclasses.replace(request, X=jax.device_put(request.X))
+
+
+def _run_pilots(request: Request, pilot: Any, exponent: Any, plan: Plan | None = None) -> _Pilots:
+    power = inputs.as_dtype(inputs.scalar("exponent", exponent), request.y.dtype)
+    given = {"exponent": power}
+    if not (pilot is None or callable(pilot) or isinstance(pilot, str)):
+        given["pilot"] = inputs.numbers("pilot", getattr(pilot, "coef", pilot))
+    if is_plain_call(given):
+        raise_if_broken(pilots.RULES, given)
+    splits = None if plan is None else plan.splits
+    found = _Pilots(*pilots.penalty_factors(request, pilot, power, splits), power)
+    if is_plain_call(request, found):
+        codes = jax.device_get(found.status)
+        if codes[-1] == Status.BAD_PENALTY_FACTOR and callable(pilot):
+            raise_if_broken(request.rules(), request.arguments())
+            raise ValueError("pilot must give finite coefficients.")
+        raise_if_bad(request, codes[-1])
+        advice = {Status.SEPARATED: "separates the data, and has no finite fit. Use pilot='ridge'."}
+        warn_if_failed("The pilot", codes, advice)
+    return found
+
+
+def adaptive_weights(
+    X: ArrayLike, y: ArrayLike, *, pilot: Any = "auto", exponent: ArrayLike = 1.0, **options: Any
+) -> Array:
+    """(p,) the penalty factors of `adaptive_lasso`, for any other fit. NaN if the pilot failed."""
+    found = _run_pilots(_request(X, y, None, options), pilot, exponent)
+    return jnp.where(found.worst(jnp.int32(0), 0) == Status.OK, found.factors[0], jnp.nan)
+
+
+def adaptive_lasso(
+    X: ArrayLike,
+    y: ArrayLike,
+    lambdas: ArrayLike | None = None,
+    *,
+    pilot: Any = "auto",
+    exponent: ArrayLike = 1.0,
+    **options: Any,
+) -> AdaptivePath:
+    """The lasso with penalty factors 1 / |pilot coefficient * standard deviation|^exponent.
+
+    The factors do not depend on the columns' units. A pilot coefficient of 0 excludes its column.
+
+    Args:
+        X, y, lambdas, **options: As in `elastic_net`, but `l1_ratio` is 1 by default. A
+            `penalty_factor` multiplies the pilot's; 0 leaves a column unpenalised and in.
+        pilot: "ols", the family's unpenalised fit; or "ridge" or "lasso", tuned by their own
+            cross-validation. "auto" is the first with over twice as many rows as columns and no
+            separation, and otherwise "ridge". With "p_values", the factors are the unpenalised
+            fit's p-values, and with "exclusion" the share of half-samples in which a lasso leaves
+            each column out, to the power `exponent`. Or pass coefficients, a function
+            `pilot(X, y, weights=...)` that gives them, or None for `penalty_factor` alone.
+        exponent: Positive.
+    """
+    request = _request(X, y, lambdas, options)
+    return run(_PATH, request, _run_pilots(request, pilot, exponent))
+
+
+def adaptive_lasso_cv(
+    X: ArrayLike,
+    y: ArrayLike,
+    lambdas: ArrayLike | None = None,
+    *,
+    pilot: Any = "auto",
+    exponent: ArrayLike = 1.0,
+    folds: int | ArrayLike | Scheme = 10,
+    key: Array | None = None,
+    measure: Measure | None = None,
+    **options: Any,
+) -> CrossValidation:
+    """Cross-validate `adaptive_lasso`. Each split fits its own pilot, from its training rows.
+
+    Coefficients that are passed as `pilot` cannot be refitted, and should come from other data. The
+    remaining arguments are as in `elastic_net_cv`. The result's `path` is an `AdaptivePath`.
+    """
+    request = _request(X, y, lambdas, options)
+    plan = make_plan(request, folds, key, measure)
+    return run(_CV, request, _run_pilots(request, pilot, exponent, plan), plan)

@@ -1,0 +1,126 @@
+"""`lasso_budget`: the lasso in its constrained form."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._base import inputs
+from jaxreg._base.inputs import ArrayLike
+from jaxreg._base.numeric import eps, matmul
+from jaxreg._base.program import Program, is_plain_call
+from jaxreg._base.rules import Rule, first_broken, raise_if_broken
+from jaxreg._base.status import Status
+from jaxreg._model.gram import GramProblem
+from jaxreg._path import driver, strategy
+from jaxreg._path.api import request_with_defaults
+from jaxreg._path.objective import Objective
+from jaxreg._path.report import make_path
+from jaxreg._path.request import Request
+from jaxreg._path.result import Path
+from jaxreg._path.run import run
+from jaxreg._solvers.solution import Solution
+
+_RULES = (Rule("budget", Status.BAD_LAMBDAS, "be 0, positive or inf", lambda t: t >= 0),)
+_MOST_ROUNDS = 100
+_STRIDE = 8  # by which lambda falls until the norm passes the budget
+
+
+class _Bracket(NamedTuple):
+    """For each budget, lambdas on either side of its multiplier."""
+
+    high: Array
+    spare: Array  # the budget that is left at `high`
+    low: Array  # negative until a lambda has been found that overspends
+    excess: Array
+    side: Array  # 1 if the last probe overspent, -1 if not
+
+    def probe(self, least: Array) -> Array:
+        between = self.high - (self.high - self.low) * self.spare / (self.spare + self.excess)
+        further = jnp.where(self.high > least, self.high / _STRIDE, 0)
+        return jnp.where(self.low < 0, further, between)
+
+    def narrowed(self, lam: Array, excess: Array) -> "_Bracket":
+        """False position, in which an end that has stayed put twice counts for half."""
+        over = excess > 0
+        return _Bracket(
+            jnp.where(over, self.high, lam),
+            jnp.where(over, self.spare / jnp.where(self.side > 0, 2, 1), -excess),
+            jnp.where(over, lam, self.low),
+            jnp.where(over, excess, self.excess / jnp.where(self.side < 0, 2, 1)),
+            jnp.where(over, 1, -1).astype(jnp.int32),
+        )
+
+
+def _norm(objective: Objective, coef: Array) -> Array:
+    """(k,) what the penalty multiplies by lambda, in the user's units."""
+    penalty, scaling = objective.penalty, objective.scaling
+    size = matmul(penalty.magnitude(coef), penalty.l1) / (penalty.outputs if penalty.grouped else 1)
+    # Least squares divides y by 1 / l1_unit, and so its loss by the square of that.
+    return size / scaling.l1_unit ** (2 if objective.problem.quadratic else 1)
+
+
+def _fit(request: Request, budget: Array) -> Path:
+    data, status = driver.load(request)
+    status = jnp.where(status == Status.OK, first_broken(_RULES, {"budget": budget}), status)
+    objective, budgets = driver.full_objective(request, data), jnp.atleast_1d(budget)
+    top = driver.make_grid(request, objective).lambdas[0] + jnp.zeros_like(budgets)
+    # A traced path is exact, and any other has the errors that its tolerance allows.
+    exact = strategy.is_traceable(request) and isinstance(objective.problem, GramProblem)
+    accuracy = 1e3 * eps(top) if exact and top.dtype == jnp.float64 else request.tol / 10
+
+    def round_(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        bracket, lambdas, solution, done, count = state
+        probes = jnp.where(
+            done, top, jnp.where(budgets == 0, top, bracket.probe(top * eps(top) ** 0.5))
+        )
+        order = jnp.argsort(-probes)
+        found = driver.solve(request, objective, probes[order]).solution
+        found = Solution(*(values[jnp.argsort(order)] for values in found))
+        excess = _norm(objective, found.coef) - budgets
+        bracket = bracket.narrowed(probes, excess)
+        met = (jnp.abs(excess) <= accuracy * budgets) & jnp.isfinite(budgets)
+        closed = bracket.high - jnp.maximum(bracket.low, 0) <= accuracy / 10 * bracket.high
+        lambdas, solution = jnp.where(done, lambdas, probes), solution.updated(~done, found)
+        return bracket, lambdas, solution, done | met | closed | jnp.isnan(excess), count + 1
+
+    bracket = _Bracket(top, budgets, -jnp.ones_like(top), top, jnp.zeros_like(top, jnp.int32))
+    empty = Solution.empty(top, len(objective.penalty.l1))
+    start = (bracket, top, empty, jnp.broadcast_to(status != Status.OK, top.shape), jnp.int32(0))
+    _, lambdas, solution, done, _ = lax.while_loop(
+        lambda state: ~state[3].all() & (state[4] < _MOST_ROUNDS), round_, start
+    )
+    fit = driver.Fit(solution._replace(kkt=jnp.where(done, solution.kkt, jnp.inf)))
+    path = make_path(request, data, objective, driver.Grid(lambdas, None), fit, status)
+    return path if budget.ndim else path.at(0)
+
+
+_PROGRAM = Program(_fit)
+
+
+def lasso_budget(
+    X: ArrayLike, y: ArrayLike, budget: ArrayLike, *, standardize: bool = False, **options: Any
+) -> Path:
+    """Minimise the loss, subject to sum_j v_j |coef_j| <= budget.
+
+    Args:
+        X, y, **options: As in `lasso`; v is `penalty_factor`.
+        budget: A number, or (k,) of them in any order.
+        standardize: If True, each coefficient counts times its column's standard deviation.
+
+    Returns:
+        A `Path` with a fit for each budget. Its `lambdas` are those at which `lasso` gives the same
+        fit with the same `standardize`, and 0 where the budget is more than can be used.
+    """
+    for name in options.keys() & {"l1_ratio", "n_lambdas", "lambda_min_ratio"}:
+        raise TypeError(f"lasso_budget has no option called {name!r}.")
+    request = request_with_defaults(
+        X, y, None, options | {"l1_ratio": 1, "standardize": standardize}
+    )
+    limit = inputs.as_dtype(inputs.numbers("budget", budget), request.y.dtype)
+    if limit.ndim > 1 or not limit.size:
+        raise ValueError(f"budget must be a number or a vector, not of shape {limit.shape}.")
+    if is_plain_call(limit):
+        raise_if_broken(_RULES, {"budget": limit})
+    return run(_PROGRAM, dataclasses.replace(request, n_lambdas=1), limit)

@@ -1,0 +1,172 @@
+"""Information criteria, from a model's deviance and degrees of freedom."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._base import inputs
+from jaxreg._base.numeric import eps
+from jaxreg._base.pytree import pytree, static
+from jaxreg._base.rules import Rule, finite
+from jaxreg._base.status import Status
+from jaxreg._families import Gamma, Multinomial
+from jaxreg._inference import likelihood
+from jaxreg._inference.tails import stirling_error
+from jaxreg._model.problems import is_least_squares
+from jaxreg._path.request import Request
+
+RULES = (
+    Rule("dispersion", Status.BAD_FAMILY, "be positive and finite", lambda d: finite(d) & (d > 0)),
+    Rule(
+        "ebic_gamma", Status.BAD_TOL, "be finite and not negative", lambda g: finite(g) & (g >= 0)
+    ),
+)
+
+
+@pytree
+class Criteria:
+    """Each is NaN where a model leaves it too few residual degrees of freedom."""
+
+    aic: Array
+    aicc: Array
+    bic: Array
+    ebic: Array
+    cp: Array
+    gcv: Array
+    adj_r2: Array  # the only one of which more is better
+
+    def loss(self, name: str) -> Array:
+        """The criterion `name`, turned so that less is better."""
+        return -self.adj_r2 if name == "adj_r2" else getattr(self, name)
+
+
+NAMES = tuple(field.name for field in dataclasses.fields(Criteria))
+
+
+def checked_options(request: Request, dispersion: Any, ebic_gamma: Any) -> dict[str, Any]:
+    """The arguments that `RULES` apply to."""
+
+    def number(name: str, value: Any) -> Any:
+        return inputs.as_dtype(inputs.scalar(name, value), request.y.dtype)
+
+    given = None if dispersion is None else number("dispersion", dispersion)
+    return {"dispersion": given, "ebic_gamma": number("ebic_gamma", ebic_gamma)}
+
+
+def has_free_dispersion(request: Request) -> bool:
+    return is_least_squares(request.family) or likelihood.has_free_dispersion(request.family)
+
+
+def can_fit_every_row(request: Request) -> bool:
+    return request.X.shape[1] + request.intercept >= len(request.y)
+
+
+def least_deviance(null_deviance: Array) -> Array:
+    """Models that fit exactly would be ranked by their rounding errors below this."""
+    return 64 * eps(null_deviance) * null_deviance + jnp.finfo(null_deviance.dtype).tiny ** 0.5
+
+
+def row_weights(request: Request) -> Array:
+    """(n,) as the user gave them. Unlike a fit, a likelihood depends on their size."""
+    weights = request.family.row_weights(request.y, request.weights)
+    return jnp.ones(len(request.y), request.y.dtype) if weights is None else weights
+
+
+def n_intercepts(request: Request) -> int:
+    outputs = request.outputs - isinstance(request.family, Multinomial)
+    return outputs * (request.intercept and request.family.has_intercept)
+
+
+@pytree
+class Yardstick:
+    """What the criteria of all models for the same rows have in common."""
+
+    n: Array  # observations: the rows of positive weight, times the responses
+    n_bic: Array  # what BIC counts: rows, or events
+    mass: Array  # the number of observations, as the likelihood of the dispersion counts them
+    constant: Array  # minus twice the log likelihood, less `_misfit`
+    null_deviance: Array
+    dispersion: Array
+    candidates: Array  # the terms that there are to choose from
+    ebic_gamma: Array
+    intercepts: int = static()
+    kind: str = static()  # "unit", "normal" or "gamma": how the likelihood treats the dispersion
+    profiled: bool = static()  # whether each model's likelihood takes its own best dispersion
+
+    @staticmethod
+    def of(
+        request: Request,
+        weights: Array,
+        eta: Array | None,
+        null_deviance: Array,
+        *,
+        dispersion: Array | float,
+        candidates: Array | int,
+        ebic_gamma: Array,
+        profiled: bool,
+    ) -> "Yardstick":
+        """`eta` is any linear predictor with a finite likelihood; least squares needs none."""
+        family, dtype = request.family, weights.dtype
+        rows = (weights > 0).sum().astype(dtype)
+        responses = request.outputs if is_least_squares(family) else 1
+        events = ((request.y[:, -1] > 0) & (weights > 0)).sum() if family.couples_rows else rows
+        kind = "gamma" if isinstance(family, Gamma) else "normal"
+        yardstick = Yardstick(
+            n=rows * responses,
+            n_bic=events.astype(dtype),
+            mass=weights.sum() if kind == "gamma" else rows * responses,
+            constant=jnp.zeros((), dtype),
+            null_deviance=null_deviance,
+            dispersion=jnp.asarray(dispersion, dtype),
+            candidates=jnp.asarray(candidates, dtype),
+            ebic_gamma=ebic_gamma,
+            intercepts=n_intercepts(request),
+            kind=kind if has_free_dispersion(request) else "unit",
+            profiled=profiled,
+        )
+        if eta is None:
+            deviance = jnp.asarray(responses, dtype)
+            attained = responses * likelihood.gaussian_log_likelihood(jnp.ones((), dtype), weights)
+        else:
+            y = family.response(request.y)
+            deviance = family.deviance(eta, y, weights)
+            attained = likelihood.log_likelihood(family, eta, y, weights)
+        # A family without a likelihood, such as Tweedie's, has criteria up to a constant.
+        constant = jnp.nan_to_num(-2 * attained - yardstick._misfit(deviance), nan=0.0)
+        return dataclasses.replace(yardstick, constant=constant)
+
+    def _misfit(self, deviance: Array) -> Array:
+        """Minus twice the log likelihood at the best dispersion, up to a constant."""
+        if self.kind == "unit":
+            return deviance
+        skew = 2 * stirling_error(self.mass / deviance) if self.kind == "gamma" else 0
+        return self.mass * (jnp.log(deviance) + skew)
+
+    def criteria(self, deviance: Array, df: Array, size: Array | None = None) -> Criteria:
+        """`df` leaves out the intercept. `size` is the number of terms chosen, if not `df`."""
+        free, n = self.kind != "unit", self.n
+        deviance = jnp.maximum(deviance, least_deviance(self.null_deviance))
+        mean_df = df.astype(n.dtype) + self.intercepts
+        left = jnp.where(n - mean_df > 1e3 * eps(n) * n, n - mean_df, jnp.nan)
+        if free and self.profiled:
+            misfit, count = self._misfit(deviance) + 0 * left, mean_df + 1
+        else:
+            misfit, count = deviance / self.dispersion, mean_df
+            misfit += self._misfit(self.mass * self.dispersion) - self.mass
+        misfit += self.constant
+        aic, bic = misfit + 2 * count, misfit + jnp.log(self.n_bic) * count
+        chosen = jnp.minimum((df if size is None else size).astype(n.dtype), self.candidates)
+        ways = lax.lgamma(self.candidates + 1) - lax.lgamma(chosen + 1)
+        ways -= lax.lgamma(self.candidates - chosen + 1)
+        spare = jnp.where(self.n_bic - count > 1, self.n_bic - count - 1, jnp.nan)
+        return Criteria(
+            aic=aic,
+            aicc=aic + 2 * count * (count + 1) / spare,
+            bic=bic,
+            ebic=bic + 2 * self.ebic_gamma * ways,
+            cp=deviance / self.dispersion - n + 2 * mean_df,
+            gcv=deviance * n / left**2,
+            adj_r2=1 - deviance / left / (self.null_deviance / (n - self.intercepts)),
+        )

@@ -1,0 +1,159 @@
+"""`lasso_ic`, `ridge_ic` and `elastic_net_ic`."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._base import inputs
+from jaxreg._base.inputs import ArrayLike
+from jaxreg._base.program import Program, is_plain_call
+from jaxreg._base.pytree import pytree, static
+from jaxreg._base.rules import first_broken, raise_if_broken
+from jaxreg._base.status import Status
+from jaxreg._inference.sample import blank_if_bad
+from jaxreg._model.glm import GlmProblem
+from jaxreg._path import driver
+from jaxreg._path.api import request_with_defaults
+from jaxreg._path.report import make_path
+from jaxreg._path.request import Request
+from jaxreg._path.result import Path
+from jaxreg._path.run import run
+from jaxreg._selection import criteria
+from jaxreg._selection.choosing import least
+from jaxreg._selection.criteria import Criteria, Yardstick
+from jaxreg._selection.deviance import mean_deviances
+from jaxreg._selection.dispersion import estimate_dispersion
+from jaxreg._selection.freedom import degrees_of_freedom
+
+
+@pytree
+class PathCriteria:
+    """Information criteria along a path."""
+
+    path: Path
+    criteria: Criteria  # of (k,) arrays
+    df: Array  # (k,) effective degrees of freedom, without the intercept
+    deviance: Array  # (k,) for least squares, the weighted residual sum of squares
+    dispersion: Array  # () the variance that the criteria assume; 1 if the family has none
+    status: Array  # (k,) that of the path, or `UNDEFINED_SCORE` if no lambda has a `criterion`
+    criterion: str = static()
+
+    @property
+    def lambdas(self) -> Array:
+        return self.path.lambdas
+
+    def index(self, criterion: str | None = None) -> Array:
+        """() the position of the largest lambda that is best by `criterion`; k if none has one."""
+        name = inputs.choice("criterion", criterion or self.criterion, criteria.NAMES)
+        falling = jnp.argsort(-self.lambdas)
+        best = least(name, jnp.take_along_axis(self.criteria.loss(name), falling, -1))
+        return jnp.take_along_axis(falling, best[..., None], -1, fill_value=falling.shape[-1])[
+            ..., 0
+        ]
+
+    def best(self, criterion: str | None = None) -> Path:
+        """The fit at `index(criterion)`."""
+        return self.path.at(self.index(criterion))
+
+    def predict(self, X: ArrayLike, *, criterion: str | None = None, **options: Any) -> Array:
+        return self.best(criterion).predict(X, **options)
+
+
+@pytree
+class _Settings:
+    dispersion: Array | None  # as the user gave it
+    estimate: Array | None
+    ebic_gamma: Array
+    criterion: str = static()
+
+
+def _judge(request: Request, settings: _Settings) -> PathCriteria:
+    data, status = driver.load(request)
+    status = jnp.where(status == Status.OK, first_broken(criteria.RULES, vars(settings)), status)
+    objective, weights = driver.full_objective(request, data), criteria.row_weights(request)
+    grid, problem = driver.make_grid(request, objective), objective.problem
+    fit = driver.solve(request, objective, grid.lambdas)
+    coef, df = fit.solution.coef, fit.effective_df
+    df = degrees_of_freedom(request, objective, grid.lambdas, coef) if df is None else df
+    with_null = jnp.pad(coef, [(1, 0), (0, 0)])
+    deviance = mean_deviances(request, data, objective, with_null) * weights.sum()
+    known = [x for x in (settings.dispersion, settings.estimate, 1.0) if x is not None]
+    yardstick = Yardstick.of(
+        request,
+        weights,
+        problem.offset if isinstance(problem, GlmProblem) else None,
+        deviance[0],
+        # An exact fit leaves a variance of 0, by which no deviance could be divided.
+        dispersion=jnp.maximum(known[0], criteria.least_deviance(deviance[0]) / len(weights)),
+        candidates=objective.scaling.columns(objective.eligible)
+        .reshape(-1, data.X.shape[1])[0]
+        .sum(),
+        ebic_gamma=settings.ebic_gamma,
+        profiled=False,
+    )
+    path = make_path(request, data, objective, grid, fit, status)
+    df, deviance = grid.as_given(df), grid.as_given(deviance[1:])
+    judged = yardstick.criteria(deviance, df, path.df if request.outputs > 1 else df)
+    undefined = jnp.isnan(judged.loss(settings.criterion)).all() & (path.status == Status.OK)
+    codes = jnp.where(undefined, jnp.int32(Status.UNDEFINED_SCORE), path.status)
+    numbers = blank_if_bad(status, (judged, df, deviance, yardstick.dispersion))
+    return PathCriteria(path, *numbers, codes, settings.criterion)
+
+
+_PROGRAM = Program(_judge)
+
+
+def elastic_net_ic(
+    X: ArrayLike,
+    y: ArrayLike,
+    lambdas: ArrayLike | None = None,
+    *,
+    criterion: str | None = None,
+    dispersion: ArrayLike | None = None,
+    ebic_gamma: ArrayLike = 1.0,
+    **options: Any,
+) -> PathCriteria:
+    """Fit `elastic_net`, and judge every lambda by AIC, AICc, BIC, extended BIC, Cp and GCV.
+
+    Args:
+        X, y, lambdas, **options: As in `elastic_net`. The size of `weights` matters, as in `glm`.
+        criterion: What `best()` goes by: "aic", "aicc", "bic", "ebic", "cp", "gcv" or "adj_r2". By
+            default "bic", or "ebic" if the columns are enough to fit every row.
+        dispersion: The noise variance, one for all lambdas. In the families that have one, it is
+            by default that of the unpenalised fit, or with too few rows of a cross-validated lasso.
+        ebic_gamma: The weight of the extended BIC's penalty for the number of models.
+
+    Returns:
+        A `PathCriteria`. It has a lambda axis even for a scalar lambda.
+    """
+    request = request_with_defaults(X, y, lambdas, options)
+    request = dataclasses.replace(request, X=jax.device_put(request.X))
+    if request.lambdas is not None:
+        request = dataclasses.replace(request, lambdas=request.lambdas.reshape(-1))
+    usual = "ebic" if criteria.can_fit_every_row(request) else "bic"
+    criterion = inputs.choice(
+        "criterion", usual if criterion is None else criterion, criteria.NAMES
+    )
+    numbers = criteria.checked_options(request, dispersion, ebic_gamma)
+    if is_plain_call(numbers):
+        raise_if_broken(criteria.RULES, numbers)
+    unknown = dispersion is None and criteria.has_free_dispersion(request)
+    estimate = estimate_dispersion(request) if unknown else None
+    return run(_PROGRAM, request, _Settings(**numbers, estimate=estimate, criterion=criterion))
+
+
+def lasso_ic(
+    X: ArrayLike, y: ArrayLike, lambdas: ArrayLike | None = None, **options: Any
+) -> PathCriteria:
+    """`elastic_net_ic` with `l1_ratio=1`."""
+    return elastic_net_ic(X, y, lambdas, l1_ratio=1.0, **options)
+
+
+def ridge_ic(
+    X: ArrayLike, y: ArrayLike, lambdas: ArrayLike | None = None, **options: Any
+) -> PathCriteria:
+    """`elastic_net_ic` with `l1_ratio=0`."""
+    return elastic_net_ic(X, y, lambdas, l1_ratio=0.0, **options)

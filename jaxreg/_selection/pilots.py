@@ -1,0 +1,179 @@
+"""First estimates of how much each column matters, as penalty factors for an adaptive lasso."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxreg._base import inputs
+from jaxreg._base.numeric import power_of_two
+from jaxreg._base.program import is_plain_call
+from jaxreg._base.rules import Rule, finite, first_broken
+from jaxreg._base.status import Status
+from jaxreg._cv.api import lasso_cv, ridge_cv
+from jaxreg._cv.schemes import LeaveOneOut
+from jaxreg._cv.splits import Splits
+from jaxreg._families import Gaussian, Multinomial
+from jaxreg._inference import glm, ols
+from jaxreg._model.design import mean_and_variance
+from jaxreg._model.problems import is_least_squares
+from jaxreg._path.request import Request
+from jaxreg._selection.criteria import can_fit_every_row, row_weights
+from jaxreg._selection.dispersion import model_options
+from jaxreg._selection.frequencies import selection_frequencies
+from jaxreg._studies import map_batch
+
+RULES = (
+    Rule(
+        "exponent",
+        Status.BAD_PENALTY_FACTOR,
+        "be positive and finite",
+        lambda g: finite(g) & (g > 0),
+    ),
+    Rule("pilot", Status.BAD_PENALTY_FACTOR, "be finite", finite),
+)
+_LEAST_P_VALUE = 1e-4  # smaller ones would leave the other columns off the end of any grid
+_INNER_FOLDS, _HALVES = 5, 100
+
+# From the request for a training set: (p,) how much each column matters, and a status.
+_Pilot = Callable[[Request], tuple[Array, Array]]
+
+
+def _standardised(request: Request, coef: Array) -> Array:
+    """(p,) each column's effect per standard deviation. An aliased column has none."""
+    weights, X = row_weights(request), request.X
+    weights /= weights.sum()
+    unit = power_of_two((jnp.abs(X) * weights[:, None]).sum(0))
+    sd = jnp.sqrt(mean_and_variance((X / unit).T, weights)[1]) * unit
+    effects = jnp.nan_to_num(coef, nan=0.0).reshape(len(sd), -1) * sd[:, None]
+    if isinstance(request.family, Multinomial):
+        effects -= effects.mean(1, keepdims=True)
+    return jnp.linalg.norm(effects, axis=1)
+
+
+def _unpenalised_fit(request: Request) -> Any:
+    if not is_least_squares(request.family):
+        return glm(request.X, request.y, **model_options(request))
+    y = request.y if request.offset is None else request.y - request.offset
+    return ols(request.X, y, weights=request.weights, intercept=request.intercept)
+
+
+def _unpenalised(request: Request) -> tuple[Array, Array]:
+    fit = _unpenalised_fit(request)
+    coef = fit.params[int(fit.has_intercept) :]
+    if isinstance(request.family, Multinomial):
+        coef = jnp.pad(coef, [(0, 0), (1, 0)])
+    return _standardised(request, coef), fit.status
+
+
+def _p_values(request: Request) -> tuple[Array, Array]:
+    fit = _unpenalised_fit(request)
+    slopes = fit.p_value[int(fit.has_intercept) :].reshape(request.X.shape[1], -1)
+    least = jnp.minimum(slopes.min(1) * slopes.shape[1], 1)  # over several outputs, by Bonferroni
+    return jnp.nan_to_num(1 / jnp.maximum(least, _LEAST_P_VALUE), nan=0.0), fit.status
+
+
+def _shrinkage_options(request: Request) -> dict[str, Any]:
+    return model_options(request) | {"penalty_factor": request.penalty_factor}
+
+
+def _inner_cv(fit: Callable[..., Any], request: Request, **options: Any) -> Any:
+    options = {"folds": min(_INNER_FOLDS, len(request.y))} | _shrinkage_options(request) | options
+    return fit(request.X, request.y, **options)
+
+
+def _chosen(request: Request, cv: Any) -> tuple[Array, Array]:
+    best = cv.best()
+    status = jnp.where(jnp.isnan(cv.lambda_min), cv.status.max(), best.status)
+    return _standardised(request, best.coef), status
+
+
+def _ridge(request: Request) -> tuple[Array, Array]:
+    options: dict[str, Any] = {"n_lambdas": 30, "lambda_min_ratio": 1e-6}
+    options |= {"folds": LeaveOneOut()} if isinstance(request.family, Gaussian) else {}
+    return _chosen(request, _inner_cv(ridge_cv, request, **options))
+
+
+def _lasso(request: Request) -> tuple[Array, Array]:
+    return _chosen(request, _inner_cv(lasso_cv, request))
+
+
+def _exclusion(request: Request) -> tuple[Array, Array]:
+    options = _shrinkage_options(request)
+    options |= {"draws": _HALVES, "resample": "half"}
+    cv = _inner_cv(lasso_cv, request)
+    counted = selection_frequencies(request.X, request.y, cv.lambda_1se, **options)
+    status = jnp.where(jnp.isnan(cv.lambda_1se), cv.status.max(), counted.status[0])
+    return 1 / jnp.maximum(1 - counted.frequency[0], 1 / _HALVES), status
+
+
+_BY_NAME: dict[str, _Pilot] = {
+    "ols": _unpenalised,
+    "ridge": _ridge,
+    "lasso": _lasso,
+    "p_values": _p_values,
+    "exclusion": _exclusion,
+}
+
+
+def _from_coefficients(request: Request, coef: Any) -> tuple[Array, Array]:
+    coef, p = inputs.numbers("pilot", getattr(coef, "coef", coef)), request.X.shape[1]
+    if coef.shape not in [(p,), (p, request.outputs)]:
+        raise ValueError(
+            f"pilot must give a coefficient for each of {p} columns, not {coef.shape}."
+        )
+    coef = jnp.asarray(coef, request.y.dtype)
+    if isinstance(request.family, Multinomial) and coef.ndim == 1:
+        request = dataclasses.replace(request, family=Gaussian(), weights=row_weights(request))
+    return _standardised(request, coef), first_broken(RULES, {"pilot": coef})
+
+
+def _as_pilot(request: Request, pilot: Any) -> _Pilot:
+    if pilot is None:
+        return lambda rows: (jnp.ones_like(rows.X[0]), jnp.int32(Status.OK))
+    if callable(pilot):
+        return lambda rows: _from_coefficients(rows, pilot(rows.X, rows.y, weights=rows.weights))
+    if not isinstance(pilot, str):
+        return lambda rows: _from_coefficients(rows, pilot)
+    if pilot in ("ols", "p_values") and can_fit_every_row(request):
+        n, p = request.X.shape
+        raise ValueError(
+            f"pilot={pilot!r} needs more rows than the {n} that there are for {p} columns. Use "
+            "'ridge', 'lasso' or 'exclusion'."
+        )
+    return _BY_NAME[pilot]
+
+
+def _factors(request: Request, pilot: _Pilot, exponent: Array, splits: Splits | None) -> Any:
+    def member(split: Array) -> tuple[Array, Array]:
+        weights = jnp.ones_like(request.X[:, 0]) if request.weights is None else request.weights
+        weights = jnp.asarray(weights)
+        if splits is not None:
+            weights = jax.tree.map(jnp.asarray, splits).training_weights(split, weights)
+        size, status = pilot(dataclasses.replace(request, weights=weights))
+        factors = size**-exponent
+        if request.penalty_factor is not None:
+            given = request.penalty_factor
+            factors = jnp.where((given == 0) | jnp.isinf(given), given, given * factors)
+        return factors, status.astype(jnp.int32)
+
+    count = 1 if splits is None else len(splits.test) + 1
+    return map_batch(member, np.arange(count, dtype=np.int32))
+
+
+def penalty_factors(
+    request: Request, pilot: Any, exponent: Array, splits: Splits | None
+) -> tuple[Array, Array]:
+    """(s + 1, p) factors and (s + 1,) statuses: for each split's training rows, then for all."""
+    if not isinstance(pilot, str) or inputs.choice("pilot", pilot, ["auto", *_BY_NAME]) != "auto":
+        return _factors(request, _as_pilot(request, pilot), exponent, splits)
+    n, p = request.X.shape
+    if n > 2 * (p + 1):
+        factors, status = _factors(request, _unpenalised, exponent, splits)
+        if not is_plain_call(request, status) or not (np.asarray(status) == Status.SEPARATED).any():
+            return factors, status
+    return _factors(request, _ridge, exponent, splits)

@@ -1,0 +1,225 @@
+"""`relaxed_lasso` and `relaxed_lasso_cv`."""
+
+import dataclasses
+from typing import Any, Literal, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._base import inputs
+from jaxreg._base.inputs import ArrayLike
+from jaxreg._base.program import Program, is_plain_call
+from jaxreg._base.pytree import pytree, static
+from jaxreg._base.reductions import total
+from jaxreg._base.rules import Rule, first_broken, raise_if_broken
+from jaxreg._base.status import Status
+from jaxreg._cv.measures import Measure
+from jaxreg._cv.result import choose
+from jaxreg._cv.schemes import Scheme
+from jaxreg._cv.scoring import Plan
+from jaxreg._cv.training import make_trainer
+from jaxreg._families import Multinomial
+from jaxreg._model.data import Data
+from jaxreg._path import driver
+from jaxreg._path.api import request_with_defaults
+from jaxreg._path.objective import Objective, _settle_classes
+from jaxreg._path.report import make_path, solver_status
+from jaxreg._path.request import Request
+from jaxreg._path.result import Path
+from jaxreg._path.run import run
+from jaxreg._selection.choosing import wants_minimum
+from jaxreg._selection.refitting import refits
+from jaxreg._selection.validation import make_plan, validate
+from jaxreg._solvers.solution import Solution
+
+
+def _rule(name: str) -> Rule:
+    return Rule(name, Status.BAD_L1_RATIO, "lie in [0, 1]", lambda g: (g >= 0) & (g <= 1))
+
+
+@pytree
+class RelaxedPath(Path):
+    """Blends of penalised fits and their refits. `kkt` is that of the penalised fit."""
+
+    gamma: Array  # (k,) the penalised fit's share
+    refitted: Array  # (k,) False where an earlier lambda's refit stands in
+
+
+@pytree
+class RelaxedCV:
+    """Held-out scores at g gammas and k lambdas."""
+
+    fits: RelaxedPath  # to all rows: the k lambdas at the first gamma, then at the second, ...
+    gammas: Array  # (g,)
+    mean: Array  # (g, k)
+    se: Array  # (g, k)
+    status: Array  # (k,) over the path and every split
+    index_min: Array  # () a position in `fits`; g k if nothing has a score
+    index_1se: Array  # ()
+    lambda_min: Array  # () with `gamma_min`, the best mean
+    gamma_min: Array
+    lambda_1se: Array  # () the largest lambda, and then gamma, within one standard error of that
+    gamma_1se: Array
+    measure: Measure = static()
+
+    @property
+    def lambdas(self) -> Array:
+        return self.fits.lambdas[..., : self.mean.shape[-1]]
+
+    def best(self, rule: Literal["min", "1se"] = "min") -> RelaxedPath:
+        """The fit to all rows that `rule` chooses."""
+        return self.fits.at(self.index_min if wants_minimum(rule) else self.index_1se)
+
+    def predict(
+        self, X: ArrayLike, *, rule: Literal["min", "1se"] = "min", **options: Any
+    ) -> Array:
+        return self.best(rule).predict(X, **options)
+
+
+class _Relaxed(NamedTuple):
+    solution: Solution
+    refit: Array
+    refitted: Array
+
+    def blends(self, gammas: Array) -> Array:
+        """(g k, coordinates)"""
+        share = gammas[:, None, None]
+        return (share * self.solution.coef + (1 - share) * self.refit).reshape(
+            -1, self.refit.shape[1]
+        )
+
+
+def _relax(request: Request, objective: Objective, lambdas: Array, weights: Array) -> _Relaxed:
+    solution = driver.solve(request, objective, lambdas).solution
+    return _Relaxed(solution, *refits(request, objective, solution.coef, total(weights > 0)))
+
+
+def _load(request: Request, gammas: Array) -> tuple[Data, Array]:
+    data, status = driver.load(request)
+    return data, jnp.where(status == 0, first_broken([_rule("g")], {"g": gammas}), status)
+
+
+def _report(
+    request: Request,
+    data: Data,
+    objective: Objective,
+    grid: driver.Grid,
+    relaxed: _Relaxed,
+    gammas: Array,
+    status: Array,
+) -> RelaxedPath:
+    g, k = len(gammas), len(grid.lambdas)
+    coef, kkt, diverging = relaxed.solution
+    if isinstance(request.family, Multinomial):
+        # Such a fit is free to shift all classes alike. Each of the two is settled by its own
+        # penalty, and a ridge term then keeps their blend as it is.
+        none = jnp.zeros_like(objective.penalty.l1)
+        unpenalised = dataclasses.replace(objective.penalty, l1=none, l2=none)
+        relaxed = relaxed._replace(
+            solution=Solution(_settle_classes(request, objective, coef), kkt, diverging),
+            refit=_settle_classes(request, objective._replace(penalty=unpenalised), relaxed.refit),
+        )
+        objective = objective._replace(penalty=dataclasses.replace(unpenalised, l2=none + 1))
+    solution = Solution(relaxed.blends(gammas), jnp.tile(kkt, g), jnp.tile(diverging, g))
+    rank = (k * jnp.arange(g)[:, None] + grid.as_given(jnp.arange(k))).ravel()
+    tiled = driver.Grid(jnp.tile(grid.lambdas, g), rank)
+    path = make_path(request, data, objective, tiled, driver.Fit(solution), status)
+    return RelaxedPath(
+        **vars(path),
+        gamma=jnp.where(status == Status.OK, jnp.repeat(gammas, k), jnp.nan),
+        refitted=jnp.tile(grid.as_given(relaxed.refitted), g) & (status == Status.OK),
+    )
+
+
+def _fit(request: Request, gamma: Array) -> RelaxedPath:
+    data, status = _load(request, gamma)
+    objective = driver.full_objective(request, data)
+    grid = driver.make_grid(request, objective)
+    relaxed = _relax(request, objective, grid.lambdas, data.weights)
+    path = _report(request, data, objective, grid, relaxed, gamma[None], status)
+    return path.at(0) if request.single_lambda else path
+
+
+def _cross_validate(request: Request, gammas: Array, plan: Plan) -> RelaxedCV:
+    (data, status), splits, g = _load(request, gammas), plan.splits, len(gammas)
+    assert splits is not None
+    trainer = make_trainer(request, data, splits)
+    whole = trainer(splits.count).objective
+    grid = driver.make_grid(request, whole)
+
+    def learn(objective: Objective, split: Array) -> tuple[Array, Array, _Relaxed]:
+        weights = splits.training_weights(split, data.weights)
+        relaxed = _relax(request, objective, grid.lambdas, weights)
+        return (
+            relaxed.blends(gammas),
+            jnp.tile(solver_status(request, relaxed.solution), g),
+            relaxed,
+        )
+
+    scores, relaxed = validate(request, data, plan, trainer, learn, status)
+    fits = _report(request, data, whole, grid, relaxed, gammas, scores.input_status)
+    mean, se, loss, codes = (grid.as_given(x.reshape(g, -1), axis=1) for x in scores[:4])
+    status = jnp.where(
+        fits.status[: mean.shape[1]] == 0, codes.max(0), fits.status[: mean.shape[1]]
+    )
+    status = jnp.where((status == 0) & ~jnp.isfinite(mean).all(0), Status.UNDEFINED_SCORE, status)
+    simplicity = jnp.argsort(jnp.lexsort((fits.gamma, fits.lambdas)))
+    chosen = jnp.stack(choose(simplicity, loss.ravel(), se.ravel()))
+    lam, gamma = (x.at[chosen].get(mode="fill") for x in (fits.lambdas, fits.gamma))
+    choices = chosen[0], chosen[1], lam[0], gamma[0], lam[1], gamma[1]
+    return RelaxedCV(fits, gammas, mean, se, status, *choices, plan.measure)
+
+
+_PATH, _CV = Program(_fit), Program(_cross_validate)
+
+
+def _shares(name: str, value: Any, request: Request) -> Any:
+    shares = inputs.as_dtype(value, request.y.dtype)
+    if is_plain_call(shares):
+        raise_if_broken([_rule(name)], {name: shares})
+    return shares
+
+
+def relaxed_lasso(
+    X: ArrayLike,
+    y: ArrayLike,
+    lambdas: ArrayLike | None = None,
+    *,
+    gamma: ArrayLike = 0.0,
+    **options: Any,
+) -> RelaxedPath:
+    """gamma * the lasso + (1 - gamma) * an unpenalised refit of the columns that it selects.
+
+    Args:
+        X, y, lambdas, **options: As in `elastic_net`, but `l1_ratio` is 1 by default.
+        gamma: 0 is the refit alone, and 1 the lasso.
+
+    Returns:
+        A `RelaxedPath`. More than n - 3 columns, or columns that separate the data, are not
+        refitted: the refit at the nearest larger lambda stands in.
+    """
+    request = request_with_defaults(X, y, lambdas, {"l1_ratio": 1.0} | options)
+    return run(_PATH, request, _shares("gamma", inputs.scalar("gamma", gamma), request))
+
+
+def relaxed_lasso_cv(
+    X: ArrayLike,
+    y: ArrayLike,
+    lambdas: ArrayLike | None = None,
+    *,
+    gammas: ArrayLike = (0.0, 0.25, 0.5, 0.75, 1.0),
+    folds: int | ArrayLike | Scheme = 10,
+    key: Array | None = None,
+    measure: Measure | None = None,
+    **options: Any,
+) -> RelaxedCV:
+    """Cross-validate `relaxed_lasso` over lambda and gamma. Every split selects and refits anew.
+
+    The other arguments are as in `elastic_net_cv`.
+    """
+    request = request_with_defaults(X, y, lambdas, {"l1_ratio": 1.0} | options)
+    shares = inputs.numbers("gammas", gammas)
+    if shares.ndim > 1 or not shares.size:
+        raise ValueError(f"gammas must be a number or a vector, not of shape {shares.shape}.")
+    plan = make_plan(request, folds, key, measure)
+    return run(_CV, request, _shares("gammas", shares.reshape(-1), request), plan)

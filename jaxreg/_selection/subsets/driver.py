@@ -1,0 +1,174 @@
+"""From a request to `Subsets`: the search on all rows and in each split, and the choice of size."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._base.numeric import ratio
+from jaxreg._base.pytree import pytree, static
+from jaxreg._base.reductions import total
+from jaxreg._base.rules import first_broken
+from jaxreg._base.status import Status
+from jaxreg._cv.result import choose
+from jaxreg._cv.scoring import Plan
+from jaxreg._cv.training import make_trainer
+from jaxreg._inference.sample import blank_if_bad
+from jaxreg._model.glm import GlmProblem
+from jaxreg._model.gram import GramProblem
+from jaxreg._model.least_squares import LeastSquares
+from jaxreg._path import driver
+from jaxreg._path.objective import Objective, user_fit
+from jaxreg._path.request import Request
+from jaxreg._selection import criteria
+from jaxreg._selection.choosing import least
+from jaxreg._selection.criteria import Yardstick
+from jaxreg._selection.deviance import mean_deviances
+from jaxreg._selection.subsets import branch_and_bound, exhaustive, stepping
+from jaxreg._selection.subsets.fitters import ByNewton, BySweeps, Fitter
+from jaxreg._selection.subsets.newton import Refitter
+from jaxreg._selection.subsets.result import Submodel, Subsets
+from jaxreg._selection.subsets.stepping import Found
+from jaxreg._selection.subsets.terms import Terms
+from jaxreg._selection.validation import validate
+
+
+@pytree
+class Search:
+    terms: Terms
+    plan: Plan | None  # of the cross-validation that chooses the size
+    listed: Array | None  # the models of an exhaustive search
+    dispersion: Array | None  # for Cp
+    ebic_gamma: Array
+    sizes: int = static()
+    criterion: str = static()
+    direction: str | None = static()  # None is the best subset of each size
+    from_full: bool = static()
+
+
+def _fitter(objective: Objective, search: Search) -> Fitter:
+    problem, terms = objective.problem, search.terms
+    columns = terms.most_columns(terms.n_free if search.from_full else search.sizes)
+    if isinstance(problem, GlmProblem):
+        return ByNewton(Refitter.of(objective, columns), terms)
+    if isinstance(problem, LeastSquares) and search.direction is None:
+        problem = problem.narrow(problem.design)
+    passes = {"both": 8, "backward": 3}.get(search.direction or "", 1)
+    return BySweeps(problem, terms, passes * columns)
+
+
+def _dispersion(request: Request, fitter: Fitter, search: Search, n: Array, unit: Array) -> Array:
+    """As in Mallows's Cp, that of the model with all terms, if it leaves a residual."""
+    (rows, p), one = request.X.shape, jnp.ones_like(unit)
+    if search.dispersion is not None or not criteria.has_free_dispersion(request):
+        return one if search.dispersion is None else search.dispersion
+    if p >= rows:
+        return jnp.nan * one
+    if isinstance(fitter, BySweeps):
+        fitter = fitter._replace(capacity=p)
+    else:
+        fitter = fitter._replace(refitter=fitter.refitter._replace(capacity=p))
+    full = jax.tree.map(lambda x: x[0], fitter.fit_each(jnp.ones_like(search.terms.forced)[None]))
+    left = n - full.rank - criteria.n_intercepts(request)
+    return jnp.where(left > 0, ratio(full.deviance * unit, left.astype(unit.dtype)), jnp.nan)
+
+
+def _search(
+    request: Request, objective: Objective, weights: Array, search: Search
+) -> tuple[Found, Yardstick]:
+    """The deviances come back in the user's units."""
+    fitter, scaling, terms = _fitter(objective, search), objective.scaling, search.terms
+    is_glm = isinstance(fitter, ByNewton)
+    unit = weights.sum() * (1 / scaling.l1_unit if is_glm else scaling.unit**2)
+    yardstick = Yardstick.of(
+        request,
+        weights,
+        fitter.refitter.problem.offset if isinstance(fitter, ByNewton) else None,
+        fitter.null_deviance * unit,
+        dispersion=_dispersion(request, fitter, search, total(weights > 0), unit),
+        candidates=terms.n_free,
+        ebic_gamma=search.ebic_gamma,
+        profiled=True,
+    )
+    name = "aic" if search.criterion == "cv" else search.criterion
+
+    def loss(deviance: Array, rank: Array, size: Array) -> Array:
+        return yardstick.criteria(deviance * unit, rank, size).loss(name)
+
+    def within_size(deviance: Array, rank: Array, size: Array | None = None) -> Array:
+        """Among single columns, every criterion prefers the least deviance."""
+        return deviance if terms.columns is None else loss(deviance, rank, jnp.zeros_like(rank))
+
+    if search.direction is not None:
+        found = stepping.search(fitter, loss, search.sizes, search.direction, search.from_full)
+    else:
+        if isinstance(fitter, ByNewton):
+            assert search.listed is not None
+            models, exists = exhaustive.search(fitter, search.listed, within_size)
+        else:
+            assert isinstance(fitter.problem, GramProblem)
+            models, exists = branch_and_bound.search(
+                fitter.problem, terms, search.sizes, within_size
+            )
+        fits = fitter.fit_each(models)
+        fits = fits._replace(
+            coef=jnp.where(exists[:, None], fits.coef, jnp.nan),
+            deviance=jnp.where(exists, fits.deviance, jnp.nan),
+            status=jnp.where(exists, fits.status, jnp.int32(Status.UNDEFINED_SCORE)),
+        )
+        found = Found(models & exists[:, None], fits, None, None)
+    return found._replace(fits=found.fits._replace(deviance=found.fits.deviance * unit)), yardstick
+
+
+def find_subsets(request: Request, search: Search) -> Subsets:
+    (data, status), plan = driver.load(request), search.plan
+    status = jnp.where(status == Status.OK, first_broken(criteria.RULES, vars(search)), status)
+    weights, scores = criteria.row_weights(request), None
+    if plan is None or plan.splits is None:
+        whole = driver.full_objective(request, data)
+        found, yardstick = _search(request, whole, weights, search)
+    else:
+        splits, trainer = plan.splits, make_trainer(request, data, plan.splits)
+
+        def learn(objective: Objective, split: Array) -> tuple[Array, Array, tuple]:
+            result = _search(request, objective, splits.training_weights(split, weights), search)
+            return result[0].fits.coef, result[0].fits.status, result
+
+        scores, (found, yardstick) = validate(request, data, plan, trainer, learn, status)
+        whole, status = trainer(splits.count).objective, scores.input_status
+
+    fits, sizes = found.fits, jnp.arange(search.sizes + 1, dtype=jnp.int32)
+    deviance, codes = fits.deviance, fits.status
+    if not isinstance(whole.problem, GlmProblem):
+        deviance = mean_deviances(request, data, whole, fits.coef) * weights.sum()
+    judged = yardstick.criteria(deviance, fits.rank, sizes)
+    size, size_1se, moves, held_out = found.size, None, found.moves, None
+    if scores is not None:
+        losses = jnp.where(jnp.isnan(deviance), jnp.nan, scores.loss)
+        size, size_1se = choose(search.sizes - sizes, losses, scores.se)
+        moves, held_out = None, jnp.stack([scores.mean, scores.se], axis=1)
+        codes = jnp.where(codes == Status.OK, scores.status, codes)
+        undefined = jnp.isnan(losses)
+    else:
+        losses = judged.loss(search.criterion)
+        size = least(search.criterion, losses) if size is None else size
+        undefined = jnp.isnan(losses).all()
+    codes = jnp.where((codes == Status.OK) & undefined, Status.UNDEFINED_SCORE, codes)
+
+    none = jnp.zeros_like(whole.penalty.l1)
+    unpenalised = whole._replace(penalty=dataclasses.replace(whole.penalty, l1=none))
+    coef, intercept = user_fit(request, unpenalised, fits.coef)
+    models = Submodel(
+        support=search.terms.by_column(found.models),
+        coef=coef,
+        intercept=intercept,
+        deviance=deviance,
+        df=fits.rank,
+        criteria=judged,
+        status=jnp.where(status == Status.OK, codes, status).astype(jnp.int32),
+        family=request.family,
+        has_offset=request.offset is not None,
+    )
+    size = jnp.clip(size, 0, search.sizes)
+    return blank_if_bad(status, Subsets(models, size, size_1se, held_out, moves, search.criterion))
