@@ -59,7 +59,10 @@ def test_columns_are_rs(formula, kind):
         ("y ~ x + z - zz", "no column 'zz'"),
         ("y ~ log(cout)", "no column 'cout'. Is it 'count'"),
         ("y ~ s(x)", r"calls s\(\)"),
-        ("y ~ log(x)", r"log\(x\) is not a number in row 5 of data"),
+        ("y ~ log(x)", r"log\(x\) is undefined in row 5 of data"),
+        ("y ~ I(sqrt(x) * (g == 'a') > 1)", "is undefined in row 5"),
+        ("y ~ cut(k, c(4, 6, 8))", "is undefined in row"),
+        ("y ~ factor(k + 2^60)", "cannot serve as labels"),
         ("y ~ log(g)", "must hold numbers"),
         ("y ~ exp(x, z)", "takes 1 argument"),
         ("y ~ mean(x)", "one value for each row"),
@@ -210,6 +213,10 @@ def test_a_formula_sees_its_callers_functions_and_constants():
 def test_summaries_of_a_column_are_those_of_the_training_rows(term):
     encode = model_matrix(f"y ~ {term}", DATA).encoder
     assert_allclose(encode({"x": 1.0}).X, [[1 - DATA.x.mean()]])
+
+
+def test_no_two_columns_have_one_name():
+    assert model_matrix("y ~ g + gb", DATA.assign(gb=DATA.x)).names == ("gb", "gC", "gb.1")
 
 
 def test_accents_match_however_they_are_stored():

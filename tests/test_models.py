@@ -88,6 +88,15 @@ def test_rows_keep_their_labels_and_the_dropped_are_counted():
         model.predict(new(), interval="prediction")
 
 
+def test_a_prediction_that_aliasing_leaves_open_is_flagged(recwarn):
+    has_cell = ~((DATA.g == "b") & (DATA.h == "Yes"))
+    model = jaxreg.lm("y ~ g * h", DATA, subset=has_cell)
+    assert np.isnan(model.params["gb:hYes"]) and np.isfinite(model.predict(DATA[has_cell])).all()
+    assert not recwarn
+    with pytest.warns(UserWarning, match=f"prediction for {(~has_cell).sum()} of these rows"):
+        model.predict(DATA)
+
+
 def test_a_new_number_of_rows_compiles_nothing():
     str(fitted("factors")), fitted("factors").predict(new())
     with compilations() as compiled:

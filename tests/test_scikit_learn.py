@@ -21,8 +21,8 @@ from jaxreg._estimators.scikit.splitters import as_scheme
 DATA = training()
 X, y = DATA[["x", "z", "u", "w", "k"]], DATA.y
 EVERY = [name for name, module in LAZY.items() if module.startswith("scikit.")]
-# One of each base class. The others differ in l1_ratio, and take minutes to compile.
-CHECKED = ["LassoRegressor", "LassoRegressorCV", "ElasticNetClassifier"]
+# Between them, these have every base class. All the others take minutes to compile.
+CHECKED = ["OLSRegressor", "LassoRegressor", "LassoRegressorCV", "ElasticNetClassifier"]
 
 
 @pytest.mark.filterwarnings("ignore::jaxreg.ConvergenceWarning")  # some data are separable

@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import importlib
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 
+_ALSO = "A formula and a data frame may stand for X and y, and models from those for fits."
 _EXTRAS = {
     "formulaic": "formulas",
     "pandas": "formulas",
@@ -54,5 +56,6 @@ def taking_formulas(function: Callable[P, R], module: str) -> TakesFormulas[P, R
             return load(module, function.__name__)(*args, **options)
         return function(*args, **options)
 
+    either.__doc__ = f"{inspect.getdoc(function)}\n\n{_ALSO}"
     either.__module__ = "jaxreg"  # where pickle will look for it
     return either

@@ -78,7 +78,18 @@ def code_terms(
         terms.append(Term(label, product, range(start, len(names)), tuple(codings)))
         for variable in product:
             earlier.setdefault(variable, []).append(product)
-    return tuple(terms), tuple(names)
+    return tuple(terms), tuple(names if len(set(names)) == len(names) else _distinct(names))
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """Level "b" of `a` has the name of a column `ab`. The later of the two becomes "ab.1"."""
+    taken, result = set(names), dict[str, None]()
+    for name in names:
+        numbered = (f"{name}.{k}" for k in itertools.count(1))
+        own = next(x for x in numbered if x not in taken) if name in result else name
+        taken.add(own)
+        result[own] = None
+    return list(result)
 
 
 def _names(

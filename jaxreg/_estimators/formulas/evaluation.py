@@ -61,30 +61,27 @@ class Evaluator:
                 self.frame.require(name)
             raise ValueError(f"{label} does not give one value for each row of data.")
         value = as_value(value, label)
-        if not isinstance(value, Factor):
-            self._refuse_undefined(node, value)
+        self._refuse_undefined(node, value)
         return value
 
     def columns_in(self, node: Node) -> list[str]:
         return [x for x in names_in(node) if x in self.frame and x not in self.memory.constants]
 
     def _refuse_undefined(self, node: Node, value: Value) -> None:
-        """R drops the rows where, say, a logarithm is undefined. That would bias a fit quietly."""
+        """R drops the rows that `log` or `cut` has no value for, and so biases the fit."""
         undefined = is_missing(value)
         if not undefined.any() or "NA" in names_in(node):
             return
+        converts = "as.numeric(" in spelling(node) or "as.integer(" in spelling(node)
         for name in self.columns_in(node):
-            source = self.frame[name]
-            if isinstance(source, Factor):  # text such as "?" is missing once it is a number
-                undefined &= source.by_level(
-                    [any(map(str.isdigit, x)) for x in source.labels], False
-                )
-            else:
-                undefined &= ~is_missing(source)
+            undefined &= ~is_missing(source := self.frame[name])
+            if converts and isinstance(source, Factor):  # text such as "?" becomes missing
+                has_digits = [any(map(str.isdigit, label)) for label in source.labels]
+                undefined &= source.by_level(has_digits, False)
         if undefined.any():
             row = self.frame.index[undefined.argmax()]
             raise ValueError(
-                f"{spelling(node)} is not a number in row {row} of data, and {undefined.sum():,} "
+                f"{spelling(node)} is undefined in row {row} of data, and {undefined.sum():,} "
                 "in all, though nothing is missing there. Mend or remove those rows."
             )
 
@@ -120,7 +117,8 @@ class Evaluator:
             result = np.column_stack(list(result.values()))
         if np.shape(result)[:1] == (len(self.frame),):
             return as_value(result, "Its result")
-        state["value"] = result  # a summary of the training rows, such as their mean
+        if self._variables is not None:
+            state["value"] = result  # a summary of the training rows, such as their mean
         return result
 
     def _look_up(self, name: str) -> Any:

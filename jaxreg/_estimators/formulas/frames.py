@@ -57,9 +57,10 @@ class Frame:
             keys, self.index = list(data), self._adopt(data)
         else:
             hint = " Call .collect() first." if _is_polars(data, "LazyFrame") else ""
+            kind = "an empty dict" if isinstance(data, Mapping) else type(data).__name__
             raise TypeError(
                 "data must be a pandas or polars DataFrame, or a dict of columns, not "
-                f"{'an empty' if isinstance(data, Mapping) else 'a'} {type(data).__name__}.{hint}"
+                f"{kind}.{hint}"
             )
         names = [normalised(str(key)) for key in keys]
         self._keys = dict(zip(names, keys, strict=True))

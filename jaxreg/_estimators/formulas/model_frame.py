@@ -19,6 +19,8 @@ class ModelFrame:
 
     def __init__(self, formula: str, data: Any, arguments: Mapping[str, Any]) -> None:
         """Each of the `arguments` is None, an array, or text: a column or an expression."""
+        if not isinstance(formula, str):
+            raise TypeError(f"formula must be text like 'y ~ x', not {type(formula).__name__}.")
         self.frame = frame = Frame(data)
         self.evaluate = evaluate = Evaluator(frame, Memory(), callers_variables())
         nodes = {name: frame.expression(x) for name, x in arguments.items() if x is not None}

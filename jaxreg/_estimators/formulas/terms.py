@@ -119,8 +119,6 @@ class _Expander:
 
 def expand(formula: str, columns: Iterable[str]) -> Expansion:
     """`.` stands for those of `columns` that the response does not use."""
-    if not isinstance(formula, str):
-        raise TypeError(f"formula must be text such as 'y ~ x', not a {type(formula).__name__}.")
     tree = parse(formula)
     if not isinstance(tree, Call) or tree.function != "~":
         raise ValueError(f"The formula {formula!r} has no ~. Write it as 'response ~ terms'.")

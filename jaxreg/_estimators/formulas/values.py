@@ -170,6 +170,8 @@ def as_factor(value: Value) -> Factor:
     if isinstance(value, Matrix):
         raise ValueError("A matrix cannot be a factor.")
     codes, distinct = pd.factorize(value, sort=True)
+    if (np.abs(distinct[np.isfinite(distinct)]) >= 2**53).any():
+        raise ValueError("Numbers of 16 digits or more cannot serve as labels. Make them text.")
     return Factor(codes, tuple(int(x) if x.is_integer() else x for x in distinct.tolist()))
 
 

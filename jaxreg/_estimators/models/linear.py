@@ -1,6 +1,5 @@
 """The result of `lm`."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from jaxreg._estimators.models.unpenalised import UnpenalisedModel, figure_of_fi
 from jaxreg._estimators.scope import compute
 from jaxreg._estimators.summaries.report import Summary
 from jaxreg._estimators.summaries.unpenalised import linear_summary
-from jaxreg._inference import HypothesisTest, LinearFit
+from jaxreg._inference import HypothesisTest, Interval, LinearFit
 
 
 class LinearModel(UnpenalisedModel):
@@ -78,9 +77,10 @@ class LinearModel(UnpenalisedModel):
         if kind == "prediction" and (weights is not None or self.design.weights is not None):
             precision = self._new_weights(data, weights)
         precision = padding.extended(precision[rows.complete], len(X), 1)
-        found = compute(self._fit.interval, X, level, kind=kind, weights=precision)
-        moved = {name: getattr(found, name) + shift for name in ("fit", "lower", "upper")}
-        return self._intervals(rows, dataclasses.replace(found, **moved))
+        absent = precision == 0  # such a row's variance is infinite
+        found = compute(self._fit.interval, X, level, kind=kind, weights=precision + absent)
+        lower, upper = np.where(absent, [[-np.inf], [np.inf]], [found.lower, found.upper]) + shift
+        return self._intervals(rows, Interval(found.fit + shift, found.se, lower, upper))
 
     def _new_weights(self, data: Any, weights: Any) -> np.ndarray:
         if weights is None and data is not None:
@@ -88,7 +88,7 @@ class LinearModel(UnpenalisedModel):
                 "The fit is weighted, so a prediction interval needs the weights of the new rows."
             )
         if weights is None:
-            return np.maximum(self.design.weights, np.finfo(float).tiny)  # type: ignore[arg-type]
+            return np.asarray(self.design.weights)
         if data is None:
             return as_numbers(self.design.per_row(weights, "weights"), "weights")
         return as_numbers(self.design.encoder.argument(Frame(data), weights, "weights"), "weights")

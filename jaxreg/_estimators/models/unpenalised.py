@@ -3,6 +3,7 @@
 import abc
 import copy
 import dataclasses
+import warnings
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,8 +12,9 @@ from formulaic.errors import FormulaicError
 from formulaic.utils.constraints import LinearConstraints
 
 from jaxreg._base.status import Status
-from jaxreg._estimators import padding
+from jaxreg._estimators import fitting, padding
 from jaxreg._estimators.formulas.encoder import NewRows
+from jaxreg._estimators.formulas.response import is_cox
 from jaxreg._estimators.formulas.values import as_factor, listed
 from jaxreg._estimators.lazy import load
 from jaxreg._estimators.models import term_tests
@@ -210,6 +212,31 @@ class UnpenalisedModel(Model):
     ) -> "Axes":
         """The estimates with their confidence intervals."""
         return load("plots.effects", "coefficient_intervals")(self, level, intercept, ax)
+
+    def _rows(self, data: Any, offset: Any) -> NewRows:
+        rows = super()._rows(data, offset)
+        if data is not None and (count := self._count_undetermined(rows)):
+            warnings.warn(
+                f"The fit has aliased columns, and does not determine the prediction for {count:,} "
+                "of these rows: they are unlike any that it saw. Aliased columns count as 0.",
+                stacklevel=3,
+            )
+        return rows
+
+    def _count_undetermined(self, rows: NewRows) -> int:
+        """Rows whose aliased columns do not follow from the others as they did in training."""
+        aliased = self._fit.basis.aliased.reshape(len(self._fit.params), -1).any(1)
+        (columns,) = np.nonzero(aliased[int(self.design.intercept) :][: len(self.design.names)])
+        if not len(columns):
+            return 0
+        sample = self.design.sample()
+        own, actual = sample.X[:, columns], rows.X[:, columns]
+        sample = dataclasses.replace(sample, y=own, offset=None)
+        # A Cox model's baseline hazard absorbs a constant, as an intercept does.
+        rule = fitting.least_squares(sample, self.design.intercept or is_cox(sample.family))
+        implied = compute(rule.predict, lent(rows.padded_X))[: len(actual)].reshape(actual.shape)
+        noise = 1e-6 * (np.abs(own).max(0) + np.abs(actual))
+        return int((np.abs(implied - actual) > noise).any(1).sum())
 
     def _read(self, name: str) -> Any:
         return compute(getattr, self._fit, name)

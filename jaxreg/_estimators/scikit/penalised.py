@@ -29,13 +29,17 @@ class Penalised(LinearEstimator):
     glmnet_scaling: bool = False
     solver: str = "auto"
     tol: float | None = None
+    max_steps: int | None = None  # as `max_iter`, it would have to count the steps taken
 
     @property
     def _pads_columns(self) -> bool:  # type: ignore[override]
         return fitting.may_pad_columns(vars(self))
 
     def _options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _SHARED} | {"intercept": self.fit_intercept}
+        return {name: getattr(self, name) for name in _SHARED} | {
+            "intercept": self.fit_intercept,
+            "max_iter": self.max_steps,
+        }
 
     def _adopt(self, fit: Path) -> tuple[Any, Any]:
         self.status_, self.kkt_ = Status(int(fit.status)), float(fit.kkt)

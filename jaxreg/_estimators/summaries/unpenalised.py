@@ -19,7 +19,7 @@ from jaxreg._estimators.summaries.numbers import (
     stars,
 )
 from jaxreg._estimators.summaries.report import Alert, Summary, Table, trouble
-from jaxreg._families import Cox
+from jaxreg._families import Cox, Gamma
 from jaxreg._inference import GLMFit, LinearFit, likelihood
 from jaxreg._inference.fit import Fit
 
@@ -136,7 +136,8 @@ def is_quasi(fit: GLMFit) -> bool:
 
 
 def glm_title(fit: GLMFit) -> str:
-    return "Cox model" if isinstance(fit.family, Cox) else f"GLM ({_family(fit)})"
+    link = ", log link" * isinstance(fit.family, Gamma)  # R's default is the inverse
+    return "Cox model" if isinstance(fit.family, Cox) else f"GLM ({_family(fit)}{link})"
 
 
 def _family(fit: GLMFit) -> str:
