@@ -88,7 +88,7 @@ def map_batch(
         done &= np.asarray(multihost_utils.process_allgather(done)).all(0)
     if not done.all():
         # Only studies should pay for this import.
-        from tqdm.auto import tqdm  # type: ignore[import-untyped]
+        from tqdm.auto import tqdm
 
         engine = Engine(member, shared, batch, mesh, chunk_size, budget)
         shown = inputs.flag("progress", progress) and jax.process_index() == 0
