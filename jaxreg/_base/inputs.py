@@ -154,12 +154,16 @@ def as_dtype(array: Any, dtype: np.dtype) -> Any:
         if array.nbytes < _LARGE:
             return array.astype(dtype)
         # JAX would copy a misaligned array too, but several times slower: NumPy gets huge pages.
-        size = array.size * dtype.itemsize
-        memory = np.empty(size + _ALIGNMENT, np.uint8)
-        start = -memory.ctypes.data % _ALIGNMENT
-        aligned = memory[start : start + size].view(dtype).reshape(array.shape)
+        aligned = aligned_empty(array.shape, dtype)
         np.copyto(aligned, array, casting="unsafe")
     return aligned
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def parameters(name: str, tree: Any, dtype: np.dtype) -> Any:
@@ -174,7 +178,10 @@ def parameters(name: str, tree: Any, dtype: np.dtype) -> Any:
 
 def new_rows(X: Any, p: int) -> Any:
     """X as rows of p columns to predict at, perhaps with batch axes."""
-    rows = numbers("X", X)
+    return check_columns(numbers("X", X), p)
+
+
+def check_columns(rows: Any, p: int) -> Any:
     if rows.ndim < 2 or rows.shape[-1] != p:
         raise ValueError(f"X must have shape (rows, {p}) as in the fit, not {rows.shape}.")
     return rows

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxreg._base.sparse import SparseMatrix
 from jaxreg._base.status import Status
 
 
@@ -35,14 +36,20 @@ def raise_if_broken(rules: Iterable[Rule], arguments: Mapping[str, Any]) -> None
     for rule in rules:
         if arguments.get(rule.argument) is None:
             continue
-        value = np.asarray(arguments[rule.argument])
+        given = arguments[rule.argument]
+        value = np.asarray(given.values if isinstance(given, SparseMatrix) else given)
         broken = ~np.asarray(rule.holds(value))
         if not broken.any():
             continue
         message = f"{rule.argument} must {rule.expected}"
         if broken.shape == value.shape:
             index = np.unravel_index(broken.argmax(), broken.shape)
-            where = f"{rule.argument}{list(map(int, index))}" if index else "it"
+            at = (
+                (given.row[index], given.column[index])
+                if isinstance(given, SparseMatrix)
+                else index
+            )
+            where = f"{rule.argument}{list(map(int, at))}" if index else "it"
             message += f", but {where} is {value[index]:g}"
             if (total := broken.sum()) > 1:
                 message += f" (the first of {total:,} such values)"

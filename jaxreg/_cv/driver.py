@@ -1,5 +1,6 @@
 """Fit and score every split, then the whole data, in one loop."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -146,8 +147,7 @@ def _by_leverage(request: Request, data: Data, plan: Plan) -> _Outcome:
     assert spectrum is not None
 
     def predict(chunk: Chunk) -> Array:
-        x, y = whole.scaling.x, request.y[chunk.index]
-        rows = (chunk.X - x.centre) * x.inverse_norm
+        rows, y = whole.scaling.standardised(chunk.X), request.y[chunk.index]
         leverage = control.constant(lambda: chunk.weights * spectrum.leverage(rows))
         if control.differentiating():
             diagonal = functools.partial(hat_matrix.diagonal, strategy.kept_from_kernel(request))
@@ -158,9 +158,10 @@ def _by_leverage(request: Request, data: Data, plan: Plan) -> _Outcome:
         return y - (y - predictor(request, whole.scaling, solution.coef, chunk)) / left
 
     scores = _no_scores(request, plan, grid.lambdas, len(data.y))
-    tally, kept = score_rows(
-        request, data, plan, Rows.all(data), predict, scores.by_row, scores.kept
-    )
+    everyone = Rows.all(data)
+    if request.sparse:  # each chunk is made dense
+        everyone = dataclasses.replace(everyone, typical=min(-(-(2**21) // data.X.width), 1024))
+    tally, kept = score_rows(request, data, plan, everyone, predict, scores.by_row, scores.kept)
     return _Outcome(whole, grid, fit, scores._replace(by_row=tally, kept=kept))
 
 

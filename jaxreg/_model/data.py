@@ -1,44 +1,55 @@
 """The rows of a regression, and passes over them in chunks that stay in cache."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._base import control
 from jaxreg._base.numeric import present
+from jaxreg._base.packed import Packed
 from jaxreg._base.pytree import pytree, static
+from jaxreg._base.sparse import SparseMatrix
 
 T = TypeVar("T")
 
 
 @pytree
 class Data:
-    X: Array  # (n, p)
+    X: Any  # (n, p) an array, or the `Packed` rows of `sparse`
     y: Array  # (n, ...) for least squares, less the offset
     weights: Array  # (n,) summing to 1
     size: Array  # (p + 1,) mean |value| in each column of X and in y; not finite if one is not
+    sparse: SparseMatrix | None = None
 
     @staticmethod
-    def of(X: Array, y: Array, weights: Array | None) -> "Data":
+    def of(X: Array | SparseMatrix, y: Array, weights: Array | None) -> "Data":
         if weights is None:
             weights = jnp.full(len(y), 1 / len(y), X.dtype)
         else:
             weights = present(weights) / lax.stop_gradient(weights.max())
             weights = weights / weights.sum()
-        return Data(X, y, weights, _sizes(*lax.stop_gradient((X, y, weights))))
+        size = _sizes(*lax.stop_gradient((X, y, weights)))
+        if isinstance(X, SparseMatrix):
+            return Data(Packed.rows_of(X), y, weights, size, X)
+        return Data(X, y, weights, size)
 
 
-def _sizes(X: Array, y: Array, weights: Array) -> Array:
-    return jnp.append((jnp.abs(X) * weights[:, None]).sum(0), (jnp.abs(y.T) * weights).sum())
+def _sizes(X: Array | SparseMatrix, y: Array, weights: Array) -> Array:
+    if isinstance(X, SparseMatrix):
+        terms = jnp.abs(X.values) * _take(weights, X.row)
+        x_size = jnp.zeros(X.shape[1], X.dtype).at[X.column].add(terms, mode="drop")
+    else:
+        x_size = (jnp.abs(X) * weights[:, None]).sum(0)
+    return jnp.append(x_size, (jnp.abs(y.T) * weights).sum())
 
 
 @pytree
 class Chunk:
     """A fixed number of rows. Padding repeats real rows, with weight 0."""
 
-    X: Array
+    X: Any
     y: Array
     weights: Array
     index: Array  # of each row in the data
@@ -71,7 +82,8 @@ class Rows:
             else _take(self.order, position)
         )
         weights = jnp.where(position < self.stop, _take(data.weights, index), 0)
-        return Chunk(_take(data.X, index), _take(data.y, index), weights, index, position)
+        X = _take(data.X, index) if data.sparse is None else data.X.take(index)
+        return Chunk(X, _take(data.y, index), weights, index, position)
 
     def reduce(self, data: Data, update: Callable[[T, Array], T], initial: T) -> T:
         """Call `update` with the first position of each chunk in turn."""
@@ -91,6 +103,7 @@ class Rows:
             return self.most or len(data.y)
         p = data.X.shape[1]
         most = min(2**21 // p, 1024) if control.on_cpu() else 2**26 // p
+        most = most if data.sparse is None else 8192
         n_chunks = -(-self.typical // max(most, 64))
         return -(-self.typical // n_chunks)
 

@@ -40,6 +40,12 @@ class Columns:
             x = implicit.moving_as(functools.partial(_at_once, with_intercept), x, *given)
         return Columns(x, origin)
 
+    def mean_and_variance(self, weights: Array) -> tuple[Array, Array]:
+        return mean_and_variance(self.x, weights)
+
+    def design(self, centre: Array, factors: Array) -> "Design":
+        return Design(self.x, centre, factors, None)
+
 
 def _at_once(with_intercept: bool, X: Array, shrink: Array, origin: Array, present: Array) -> Array:
     x = jnp.where(present, X.T * shrink[:, None] - origin[:, None], 0)
@@ -89,25 +95,28 @@ class Design:
     def _weigh(self, values: Array) -> Array:
         return values if self.root_weights is None else values * self.root_weights
 
+    def _combine(self, coef: Array) -> Array:
+        if coef.ndim > 1 or control.lockstep():
+            return matmul(coef, self.x)
+        if self.n_rows <= _ROWS_IN_CACHE:
+            return combine_rows(coef, self.x)
+        # XLA's product with one row is slower than with two.
+        return once(matmul(once(jnp.stack([coef, coef])), self.x))[0]
+
+    def _inner(self, residual: Array) -> Array:
+        if residual.ndim > 1 or control.lockstep():
+            return jnp.inner(residual, self.x, precision="highest")
+        return total(self.x * residual)
+
     def times(self, coef: Array) -> Array:
         """Z coef, for `coef` of shape (..., q)."""
         coef = once(coef * self.factors)
-        shift = total(coef * self.centre)[..., None]
-        if coef.ndim > 1 or control.lockstep():
-            products = matmul(coef, self.x)
-        elif self.x.shape[1] <= _ROWS_IN_CACHE:
-            products = combine_rows(coef, self.x)
-        else:  # XLA's product with one row is slower than with two
-            products = once(matmul(once(jnp.stack([coef, coef])), self.x))[0]
-        return self._weigh(once(products) - shift)
+        return self._weigh(once(self._combine(coef)) - total(coef * self.centre)[..., None])
 
     def correlate(self, residual: Array) -> Array:
         """Z' residual, for `residual` of shape (..., n)."""
         residual = once(self._weigh(residual))
-        if residual.ndim > 1 or control.lockstep():
-            products = once(jnp.inner(residual, self.x, precision="highest"))
-        else:
-            products = once(total(self.x * residual))
+        products = once(self._inner(residual))
         return (products - total(residual)[..., None] * self.centre) * self.factors
 
     def dense(self) -> Array:

@@ -12,6 +12,7 @@ from jaxreg._base.numeric import entry, matmul, once, with_entry
 from jaxreg._base.pytree import pytree, static
 from jaxreg._families.base import Family
 from jaxreg._model.design import Design
+from jaxreg._model.sparse_design import SparseDesign
 
 _ROWS_PER_COLUMN_TO_SHARE = 8  # with fewer, the folds' Hessians differ too much to share one
 
@@ -84,6 +85,8 @@ class GlmProblem:
     def _hessian(self, centre: Array, factors: Array, eta: Array, weights: Array) -> Array:
         design = dataclasses.replace(self.design, centre=centre, factors=factors)
         bend = self.family.hessian_times(eta, self.response, weights)
+        if isinstance(design, SparseDesign):
+            return design.sandwich(bend, eta.shape[:-1])
         if self.family.couples_rows:
             columns = once(design.dense())
             return matmul(once(jax.vmap(bend)(columns)), columns.T)

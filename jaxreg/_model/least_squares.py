@@ -8,10 +8,12 @@ from jax import Array
 
 from jaxreg._base.numeric import matmul, once, power_of_two, square_root
 from jaxreg._base.pytree import pytree
+from jaxreg._base.reductions import total
 from jaxreg._model.data import Data
 from jaxreg._model.design import Design, mean_and_variance
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.scaling import Scaling, Spread
+from jaxreg._model.sparse_design import SparseDesign
 
 
 @pytree
@@ -32,8 +34,17 @@ class LeastSquares:
         fitted = (within or self.design).times(coef.reshape(*batch, *self.response.shape[:-1], -1))
         return self.design.correlate(self.response - fitted).reshape(*batch, -1)
 
+    def explained(self, coef: Array) -> Array:
+        """How much the sum of squares falls from 0 to `coef`."""
+        fitted = self.design.times(coef.reshape(*self.response.shape[:-1], -1))
+        return total((fitted * (2 * self.response - fitted)).ravel())
+
     def narrow(self, design: Design) -> GramProblem:
         """The same loss on a design that has few enough columns for a Hessian."""
+        if isinstance(design, SparseDesign):
+            return GramProblem(
+                design.sandwich(lambda x: x), design.correlate(self.response).ravel()
+            )
         columns = once(design.dense())
         return GramProblem(matmul(columns, columns.T), matmul(self.response, columns.T).ravel())
 

@@ -11,12 +11,13 @@ from jaxreg._base import control
 from jaxreg._base.numeric import once, power_of_two
 from jaxreg._families import Family, Gaussian, MultiGaussian
 from jaxreg._model.data import Data
-from jaxreg._model.design import Columns, Design, mean_and_variance
+from jaxreg._model.design import Columns, Design
 from jaxreg._model.glm import GlmProblem
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.least_squares import LeastSquares, least_squares
 from jaxreg._model.null_model import null_intercept, typical_curvature
 from jaxreg._model.scaling import Scaling, Spread
+from jaxreg._model.sparse_design import SparseColumns
 
 NarrowProblem: TypeAlias = GramProblem | GlmProblem  # these have a Hessian
 RowProblem: TypeAlias = LeastSquares | GlmProblem  # and these a design
@@ -28,15 +29,15 @@ def is_least_squares(family: Family) -> bool:
 
 
 def _standardise(
-    columns: Columns, size: Array, weights: Array, centred: bool
+    columns: Columns | SparseColumns, size: Array, weights: Array, centred: bool
 ) -> tuple[Design, Spread]:
     p, extra = len(columns.origin), len(columns.x) - len(columns.origin)
-    mean, variance = (values[:p] for values in mean_and_variance(columns.x, weights))
+    mean, variance = (values[:p] for values in columns.mean_and_variance(weights))
     spread = Spread.of(columns.origin + mean, variance, size, centred)
     # The intercept's row of zeros becomes ones.
     centre = jnp.pad(mean if centred else -columns.origin, (0, extra), constant_values=-1)
     factors = jnp.pad(power_of_two(size) * spread.inverse_norm, (0, extra), constant_values=1)
-    return Design(columns.x, once(centre), once(factors), None), spread
+    return columns.design(once(centre), once(factors)), spread
 
 
 def row_problems(
@@ -46,7 +47,11 @@ def row_problems(
     explicit = intercept and family.has_intercept and not is_least_squares(family)
     # Without an intercept of its own, Cox's model is blind to the columns' centres.
     centred = intercept or not family.has_intercept
-    columns = Columns.of(data, explicit)
+    columns = (
+        Columns.of(data, explicit)
+        if data.sparse is None
+        else SparseColumns.of(data.sparse, data.size[:-1], explicit)
+    )
 
     def standardised(weights: Array) -> tuple[Design, Spread]:
         return _standardise(columns, data.size[:-1], weights, centred)

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._base.numeric import matmul, once, power_of_two, ratio, square_root
+from jaxreg._base.packed import Packed
 from jaxreg._base.pytree import pytree, static
 
 
@@ -73,8 +74,15 @@ class Scaling:
         last = flat.reshape(*flat.shape[:-1], *self.base.shape, -1)[..., -1]
         return self.base + (self.unit * last if self.explicit_intercept else jnp.zeros_like(last))
 
-    def predictor(self, flat: Array, X: Array) -> Array:
+    def standardised(self, X: Array | Packed) -> Array:
+        rows = X.dense() if isinstance(X, Packed) else X
+        return (rows - self.x.centre) * once(self.x.inverse_norm)
+
+    def predictor(self, flat: Array, X: Array | Packed) -> Array:
         """(..., [outputs,] len(X)) the user's linear predictor, less the offset."""
-        rows = (X - self.x.centre) * once(self.x.inverse_norm)
-        products = once(matmul(self.columns(flat), rows.T))
+        if isinstance(X, Packed):
+            coef = once(self.columns(flat) * self.x.inverse_norm)
+            products = X.inner(coef) - matmul(coef, self.x.centre)[..., None]
+        else:
+            products = once(matmul(self.columns(flat), self.standardised(X).T))
         return self.level(flat)[..., None] + self.unit[..., None] * products

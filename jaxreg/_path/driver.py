@@ -132,7 +132,10 @@ def _iterate(
         assert not isinstance(problem, LeastSquares)
         return solver(problem, penalty, lambdas, jnp.zeros_like(penalty.l1), max_iter)
     sizes = tuple(min(size, len(problem.design.x)) for size in strategy.working_set_sizes(request))
-    return working_set.solve(solver, problem, penalty, lambdas, max_iter, sizes)
+    draft = working_set.solve(solver, problem, penalty, lambdas, max_iter, sizes)
+    if strategy.is_large_and_sparse(request):
+        return proximal_gradient.finish(problem, penalty, lambdas, draft, max_iter)
+    return draft
 
 
 def differentiable(request: Request, objective: Objective, lambdas: Array, coef: Array) -> Array:
@@ -178,7 +181,7 @@ def solve(request: Request, objective: Objective, lambdas: Array) -> Fit:
 
     # What outgrows the working set goes to a method that needs no Hessian over the columns.
     draft = _iterate(request, method.solve, objective, lambdas, max_iter)
-    if not request.mend:
+    if not request.mend or strategy.is_large_and_sparse(request):
         return Fit(draft)
     by_rows = request.outputs == 1 and not request.grouped and not request.family.couples_rows
     finish = dual_newton.finish if by_rows else proximal_gradient.finish

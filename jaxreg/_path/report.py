@@ -11,6 +11,7 @@ from jaxreg._base.status import Status
 from jaxreg._model.data import Data
 from jaxreg._model.design import mean_and_variance
 from jaxreg._model.glm import GlmProblem
+from jaxreg._model.least_squares import LeastSquares
 from jaxreg._path.driver import Fit, Grid
 from jaxreg._path.objective import Objective, user_fit
 from jaxreg._path.request import Request
@@ -32,7 +33,11 @@ def _dev_ratio(request: Request, data: Data, objective: Objective, coef: Array) 
         with_null = jnp.pad(coef, [(1, 0), (0, 0)])
         deviance = control.each(problem.deviance, with_null, entries=problem.offset.size)
         return ratio(deviance[0] - deviance[1:], deviance[0])
-    explained = (coef * (problem.null_score + problem.score(coef))).sum(-1)
+    if isinstance(problem, LeastSquares):
+        entries = problem.response.size + request.sparse * coef.shape[1]
+        explained = control.each(problem.explained, coef, entries=entries)
+    else:
+        explained = (coef * (problem.null_score + problem.score(coef))).sum(-1)
     if request.outputs > 1 or request.grouped:
         explained = ratio(explained, _null_mse(request, data, objective))
     return jnp.minimum(explained, 1)

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._base import inputs
+from jaxreg._base import inputs, sparse
 from jaxreg._base.inputs import ArrayLike
 from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import Rule, finite
+from jaxreg._base.sparse import SparseMatrix
 from jaxreg._base.status import Status
 from jaxreg._families import Family, as_family
 from jaxreg._model.problems import is_least_squares
@@ -40,7 +41,7 @@ RULES = (
 
 @pytree
 class Request:
-    X: Array
+    X: Array | SparseMatrix
     y: Array
     family: Family
     weights: Array | None
@@ -72,6 +73,10 @@ class Request:
     def arguments(self) -> dict[str, Any]:
         """What the rules apply to, by name."""
         return vars(self.family) | vars(self)
+
+    @property
+    def sparse(self) -> bool:
+        return isinstance(self.X, SparseMatrix)
 
     @property
     def bounded(self) -> bool:
@@ -125,10 +130,10 @@ def make_request(
     tol: ArrayLike | None,
     max_iter: int | None,
 ) -> Request:
-    design = inputs.matrix("X", X)
-    n, p = design.shape
+    given = sparse.checked("X", X)
+    n, p = given.shape
     family, response = as_family(family).check(y, n)
-    dtype = inputs.float_dtype(design, response)
+    dtype = inputs.float_dtype(given, response)
     mixing = inputs.scalar("l1_ratio", l1_ratio)
 
     def optional(check: Any, name: str, value: Any, *args: Any, **options: Any) -> Any:
@@ -160,5 +165,5 @@ def make_request(
         intercept=inputs.flag("intercept", intercept),
         glmnet_scaling=inputs.flag("glmnet_scaling", glmnet_scaling),
         solver=inputs.choice("solver", solver, SOLVERS),
-        X=inputs.as_dtype(design, dtype),
+        X=sparse.as_dtype("X", given, dtype),
     )

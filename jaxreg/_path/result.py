@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._base import inputs
+from jaxreg._base import inputs, sparse
 from jaxreg._base.inputs import ArrayLike
+from jaxreg._base.packed import Packed
+from jaxreg._base.program import Program
 from jaxreg._base.pytree import pytree, static
 from jaxreg._families import Family
 
@@ -99,10 +101,7 @@ class Path:
             coef, intercept = coef[..., None], intercept[..., None]
         if not self.has_lambda_axis:
             coef, intercept = coef[..., None, :, :], intercept[..., None, :]
-        rows, outputs = inputs.new_rows(X, coef.shape[-2]), coef.shape[-1]
-        design = inputs.as_dtype(rows, inputs.float_dtype(rows, coef))
-        eta = jnp.einsum("...np,...kpc->...nkc", design, coef, precision="highest")
-        eta += intercept[..., None, :, :]
+        eta, outputs = _products(X, coef) + intercept[..., None, :, :], coef.shape[-1]
         if offset is None:
             if self.has_offset:
                 raise ValueError("The fit had an offset, so predict needs one; 0 leaves it out.")
@@ -110,9 +109,27 @@ class Path:
         shift = inputs.numbers("offset", offset)
         if shift.shape != eta.shape[:-2] + ((outputs,) if self._has_outputs else ()):
             width = outputs if self._has_outputs else None
-            shift = inputs.offset("offset", shift, rows.shape[-2], width)
+            shift = inputs.offset("offset", shift, eta.shape[-3], width)
         shift = shift if self._has_outputs and shift.ndim else shift[..., None]
         return eta + inputs.as_dtype(shift, eta.dtype)[..., None, :]
+
+
+def _products(X: ArrayLike, coef: Array) -> Array:
+    """(..., n, k, outputs) from (..., k, p, outputs) coefficients."""
+    rows = sparse.checked("X", X) if sparse.is_sparse(X) else inputs.numbers("X", X)
+    inputs.check_columns(rows, coef.shape[-2])
+    design = sparse.as_dtype("X", rows, inputs.float_dtype(rows, coef))
+    if isinstance(design, sparse.SparseMatrix):
+        return _SPARSE_PRODUCTS(design, coef)
+    return jnp.einsum("...np,...kpc->...nkc", design, coef, precision="highest")
+
+
+def _sparse_products(X: sparse.SparseMatrix, coef: Array) -> Array:
+    products = Packed.rows_of(X).inner(jnp.swapaxes(coef, -1, -2).astype(X.dtype))
+    return jnp.moveaxis(products, -1, -3)
+
+
+_SPARSE_PRODUCTS = Program(_sparse_products, differentiable=True)
 
 
 @pytree

@@ -4,11 +4,13 @@ from types import ModuleType
 
 from jaxreg._families import Gaussian
 from jaxreg._model.problems import is_least_squares
+from jaxreg._model.sparse_design import MOST_DENSE
 from jaxreg._path.request import Request
 from jaxreg._solvers import active_set, coordinate, group_newton, proximal_gradient
 
 # The most coordinates, over all outputs, for which the default solver factorises a Hessian.
 _MOST_SWEPT, _MOST_IN_GROUPS = 4000, 1500
+_MOST_IF_SPARSE = 1500  # where products cost less, and a Hessian more
 
 
 def is_closed_form(request: Request) -> bool:
@@ -16,7 +18,14 @@ def is_closed_form(request: Request) -> bool:
 
 
 def is_plain_ridge(request: Request) -> bool:
-    return request.mix == "ridge" and request.solver == "auto" and not request.bounded
+    unbounded = request.mix == "ridge" and request.solver == "auto" and not request.bounded
+    return unbounded and not is_large_and_sparse(request)
+
+
+def is_large_and_sparse(request: Request) -> bool:
+    """Whether even a working set may be too large for a Hessian."""
+    n, p = request.X.shape
+    return request.sparse and min(p, 5 * n // 4) * request.outputs > _MOST_IF_SPARSE
 
 
 def is_traceable(request: Request) -> bool:
@@ -27,11 +36,13 @@ def is_traceable(request: Request) -> bool:
 
 def may_need_mending(request: Request) -> bool:
     """Whether a second method follows the first, for the lambdas that it did not solve."""
+    if is_large_and_sparse(request):
+        return False  # the second is often needed, and then part of the plan
     return is_traceable(request) or (is_wide(request) and not is_plain_ridge(request))
 
 
 def uses_moments(request: Request) -> bool:
-    return isinstance(request.family, Gaussian) and not is_wide(request)
+    return isinstance(request.family, Gaussian) and not is_wide(request) and not request.sparse
 
 
 def kept_from_kernel(request: Request) -> int:
@@ -44,13 +55,18 @@ def kept_from_kernel(request: Request) -> int:
 
 def working_set_sizes(request: Request) -> tuple[int, ...]:
     """In columns. A lasso fit needs no more than there are rows, for each output."""
-    n = len(request.X)
+    n, p = request.X.shape
+    if is_large_and_sparse(request):
+        sizes = (min(MOST_DENSE // n, 96), *([p // 20] if p > 20_000 else []), p // 4)
+        return () if request.mix == "ridge" else tuple(size for size in sizes if size >= 32)
     return (n // 2, 5 * n // 4) if n >= 256 else (max(3 * n // 2, 128),)
 
 
 def is_wide(request: Request) -> bool:
     """Whether a Hessian over all columns is to be avoided."""
     n, p = request.X.shape
+    if is_large_and_sparse(request):
+        return True
     if is_plain_ridge(request):
         return p > n + kept_from_kernel(request)
     return p > 1.5 * working_set_sizes(request)[-1]
@@ -58,12 +74,21 @@ def is_wide(request: Request) -> bool:
 
 def factorised_columns(request: Request, available: int) -> int:
     """The most columns that a derivative builds a Hessian over."""
+    if is_large_and_sparse(request):
+        return min(available, 128)
     most = working_set_sizes(request)[-1] if is_wide(request) else available
     return min(most, available, max(_MOST_SWEPT // request.outputs, 1))
 
 
 def method(request: Request) -> ModuleType:
     """The module whose `solve` is to be used."""
+    if is_large_and_sparse(request):
+        if request.solver not in ("auto", "proximal_gradient"):
+            raise ValueError(
+                f"solver={request.solver!r} needs a Hessian, which for a sparse X is limited to "
+                f"{_MOST_IF_SPARSE:,} coefficients. Use solver='auto'."
+            )
+        return proximal_gradient
     n, p = request.X.shape
     if is_wide(request):
         p = (

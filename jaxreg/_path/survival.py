@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._base import control, inputs
+from jaxreg._base import control, inputs, sparse
 from jaxreg._base.inputs import ArrayLike, is_traced
 from jaxreg._base.pytree import pytree
 from jaxreg._base.rules import Rule, finite, first_broken, raise_if_broken
@@ -83,9 +83,9 @@ def baseline_hazard(
             "fit must be a Path of the Cox family. From a cross-validation, use .best()."
         )
     assert isinstance(fit.family, Cox)
-    design = inputs.matrix("X", X)
-    eta = fit.predict(design, offset=offset)
+    eta = fit.predict(sparse.checked("X", X), offset=offset)
     n, dtype = len(eta), eta.dtype
+    design = sparse.as_dtype("X", sparse.checked("X", X), dtype)
     family, response = fit.family.check(y, n)
     if family.strata is not None and family.stratum_names is None:
         raise TypeError("The fit's strata must be concrete, as their number sets a shape.")
@@ -105,7 +105,7 @@ def baseline_hazard(
     }
     rules = (*family.rules(), *RULES, _TIMES)
     raise_if_broken(
-        rules, {name: v for name, v in (given | {"X": design}).items() if not is_traced(v)}
+        rules, {name: v for name, v in (given | {"X": design}).items() if not inputs.any_traced(v)}
     )
     logs = _log_cumulative(family, eta.reshape(n, -1), *given.values())
     logs = jnp.where(first_broken(rules, given) == Status.OK, logs, jnp.nan)

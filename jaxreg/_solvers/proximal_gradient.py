@@ -6,14 +6,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._base import control
+from jaxreg._base.numeric import once
 from jaxreg._base.pytree import select
-from jaxreg._base.reductions import first
+from jaxreg._base.reductions import first, total
 from jaxreg._model.penalty import Penalty
 from jaxreg._model.problems import Problem
 from jaxreg._solvers.solution import Solution
 
 MAX_ITER = 20_000
-_FINISH_TOGETHER = 12
+_FINISH_TOGETHER = 8
 
 
 class _Point(NamedTuple):
@@ -34,7 +35,7 @@ def solve(
     problem: Problem, penalty: Penalty, lambdas: Array, start: Array, max_iter: Array
 ) -> Solution:
     def inner(a: Array, b: Array) -> Array:
-        return (a * b).sum(-1, keepdims=True)
+        return total(a * b)[:, None]
 
     def unfinished(state: _State) -> Array:
         return (state.kkt > penalty.tol) & (state.steps < max_iter)
@@ -47,11 +48,11 @@ def solve(
         if not problem.quadratic:  # a linear score extrapolates exactly, which saves a product
             ahead = ahead._replace(score=problem.score(ahead.coef))
         pull = ahead.score + state.curvature * ahead.coef
-        coef = penalty.minimise(pull, state.curvature, lambdas)
+        coef = once(penalty.minimise(pull, state.curvature, lambdas))
         new = _Point(coef, problem.score(coef))
 
         move = coef - ahead.coef
-        rounding = (penalty.rounding(point.coef) * jnp.abs(move).sum(-1))[:, None] / 16
+        rounding = (penalty.rounding(point.coef) * total(jnp.abs(move)))[:, None] / 16
         safe = (
             inner(ahead.score - new.score, move) <= state.curvature * inner(move, move) + rounding
         )
@@ -75,7 +76,13 @@ def solve(
     return Solution.finite(state.point.coef, state.kkt)
 
 
-def finish(problem: Problem, penalty: Penalty, lambdas: Array, draft: Solution) -> Solution:
+def finish(
+    problem: Problem,
+    penalty: Penalty,
+    lambdas: Array,
+    draft: Solution,
+    max_iter: Array | int = MAX_ITER,
+) -> Solution:
     """Solve the lambdas that `draft` did not, a few at a time to bound the memory."""
     size = min(_FINISH_TOGETHER, len(lambdas))
 
@@ -83,7 +90,7 @@ def finish(problem: Problem, penalty: Penalty, lambdas: Array, draft: Solution) 
         solution, k = state
         slots = jnp.minimum(k + jnp.arange(size), len(lambdas) - 1)
         start = solution.coef[jnp.maximum(k - 1, 0)]
-        part = solve(problem, penalty, lambdas[slots], start, jnp.int32(MAX_ITER))
+        part = solve(problem, penalty, lambdas[slots], start, jnp.asarray(max_iter))
         return solution.placed(slots, part), k + size
 
     state = (draft, first(draft.kkt > penalty.tol))

@@ -1,5 +1,6 @@
 """Solve wide problems on a few columns at a time, and check the answers against all of them."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -7,10 +8,12 @@ from jax import Array, lax
 
 from jaxreg._base.numeric import entry, ratio
 from jaxreg._model.penalty import Penalty
-from jaxreg._model.problems import RowProblem
+from jaxreg._model.problems import Problem, RowProblem
+from jaxreg._model.sparse_design import SparseDesign
 from jaxreg._solvers.solution import Solution, Solver
 
 _WINDOW = 12  # lambdas per round: one product checks them all
+_SPARSE_WINDOW = 8  # a cache line of them
 _MOST_ROUNDS = 20  # per lambda
 
 
@@ -42,14 +45,21 @@ def _round(
     size: int,
     state: _State,
 ) -> _State:
-    n_lambdas, window = len(lambdas), min(_WINDOW, len(lambdas))
     priority = jnp.where(_by_column(penalty, state.start != 0), jnp.inf, state.priority)
     index = lax.top_k(priority.astype(jnp.float32), size)[1]  # XLA is quick at this in float32 only
-    slots = jnp.minimum(state.k + jnp.arange(window, dtype=jnp.int32), n_lambdas - 1)
-    lams, design, flat = lambdas[slots], problem.design.restrict(index), penalty.coordinates(index)
+    design, flat = problem.design.restrict(index), penalty.coordinates(index)
+    if isinstance(design, SparseDesign):
+        within: Problem = dataclasses.replace(problem, design=design)
+        window = _SPARSE_WINDOW
+    else:
+        within = problem.narrow(design)
+        window = 2 * _SPARSE_WINDOW if isinstance(problem.design, SparseDesign) else _WINDOW
+    window = min(window, len(lambdas))
+    slots = jnp.minimum(state.k + jnp.arange(window, dtype=jnp.int32), len(lambdas) - 1)
+    lams = lambdas[slots]
     # The full check rounds differently, so leave it a margin.
     strict = penalty.stricter(2).restrict(flat)
-    part = solver(problem.narrow(design), strict, lams, state.start[flat], max_iter)
+    part = solver(within, strict, lams, state.start[flat], max_iter)
     coef = jnp.zeros((window, len(state.start)), lams.dtype).at[:, flat].set(part.coef)
     score = problem.score(part.coef, design)
     kkt = penalty.kkt(coef, score, lams)
