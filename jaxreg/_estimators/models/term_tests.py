@@ -59,7 +59,7 @@ def _successive(fits: Sequence[Any], labels: Any) -> pd.DataFrame:
     deviance, df_resid, status = _figures(fits, "deviance", "df_resid", "status")
     df, reduction = (-np.diff(x, prepend=np.nan) for x in (df_resid, deviance))
     columns = {"df": df, "reduction": reduction, "df_resid": df_resid, "deviance": deviance}
-    either = np.maximum(status, np.append(0, status[:-1]))
+    either = np.maximum(status, np.r_[0, status[:-1]])
     return _table(fits[int(df_resid.argmin())], labels, columns, either)
 
 
@@ -153,7 +153,7 @@ def drop_one(model: "UnpenalisedModel", labels: Any) -> pd.DataFrame:
     if is_linear and not fit.basis.aliased.any() and fit.sigma > 0:
         # Wald's F is then exact, and needs no other fit.
         wald, status = _wald(model, terms), np.array(Status.OK)
-        df = np.append(0, wald["df"])
+        df = np.r_[0, wald["df"]]
         reduction = np.append(0, wald["statistic"] * wald["df"] * fit.dispersion)
         deviance = reduction + fit.rss
     else:

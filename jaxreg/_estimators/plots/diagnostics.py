@@ -39,14 +39,12 @@ class _Rows:
         ax = canvas.axes(ax)
         canvas.scatter(ax, x, y)
         extreme = np.argsort(-np.nan_to_num(np.abs(size), nan=-1))[:_NAMED]
-        extreme = extreme[np.argsort(y[extreme])]
         ax.autoscale_view()
         spots = ax.transLimits.transform(np.column_stack([x, y])[extreme])
-        side = 0
-        for place, (k, spot) in enumerate(zip(extreme, spots, strict=True)):
-            # A name goes towards the middle, unless the last one is in the way.
-            crowded = place and (np.abs(spot - spots[place - 1]) < [0.15, 0.04]).all()
-            side = -side if crowded else -1 if spot[0] > 0.5 else 1
+        for k, spot in zip(extreme, spots, strict=True):
+            # A name goes away from named points nearby, and otherwise towards the middle.
+            near = spots[(np.abs(spots - spot) < [0.15, 0.04]).all(1), 0]
+            side = np.sign(spot[0] - near.mean()) or (-1 if spot[0] > 0.5 else 1)
             style: dict[str, Any] = {"va": "center", "ha": "left" if side > 0 else "right"}
             style |= {"textcoords": "offset points", "size": "x-small"}
             ax.annotate(
