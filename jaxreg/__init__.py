@@ -24,8 +24,7 @@ from jaxreg._cv.schemes import (
     LeaveOneOut,
     LeaveQOut,
 )
-from jaxreg._estimators import dispatch as _dispatch
-from jaxreg._estimators import lazy as _lazy
+from jaxreg._estimators import dispatch as _dispatch, lazy as _lazy
 from jaxreg._estimators.cache import enable_compilation_cache
 from jaxreg._estimators.dispatch import (
     anova,
@@ -87,41 +86,44 @@ for _name, _module in _estimators.selection.FORMULA_FORMS.items():
 
 # These need optional packages. They load when first used, and so are no part of `__all__`.
 if TYPE_CHECKING:
-    from jaxreg._estimators.formulas.design import Design as Design
-    from jaxreg._estimators.formulas.design import model_matrix as model_matrix
+    from jaxreg._estimators.formulas.design import Design as Design, model_matrix as model_matrix
     from jaxreg._estimators.models.api import lm as lm
     from jaxreg._estimators.models.generalized import (
         GeneralizedLinearModel as GeneralizedLinearModel,
     )
     from jaxreg._estimators.models.linear import LinearModel as LinearModel
-    from jaxreg._estimators.models.penalised import CrossValidatedModel as CrossValidatedModel
-    from jaxreg._estimators.models.penalised import PathModel as PathModel
+    from jaxreg._estimators.models.penalised import (
+        CrossValidatedModel as CrossValidatedModel,
+        PathModel as PathModel,
+    )
     from jaxreg._estimators.scikit.cross_validated import (
         ElasticNetClassifierCV as ElasticNetClassifierCV,
-    )
-    from jaxreg._estimators.scikit.cross_validated import (
         ElasticNetRegressorCV as ElasticNetRegressorCV,
+        LassoClassifierCV as LassoClassifierCV,
+        LassoRegressorCV as LassoRegressorCV,
+        RidgeClassifierCV as RidgeClassifierCV,
+        RidgeRegressorCV as RidgeRegressorCV,
     )
-    from jaxreg._estimators.scikit.cross_validated import LassoClassifierCV as LassoClassifierCV
-    from jaxreg._estimators.scikit.cross_validated import LassoRegressorCV as LassoRegressorCV
-    from jaxreg._estimators.scikit.cross_validated import RidgeClassifierCV as RidgeClassifierCV
-    from jaxreg._estimators.scikit.cross_validated import RidgeRegressorCV as RidgeRegressorCV
-    from jaxreg._estimators.scikit.penalised import ElasticNetClassifier as ElasticNetClassifier
-    from jaxreg._estimators.scikit.penalised import ElasticNetRegressor as ElasticNetRegressor
-    from jaxreg._estimators.scikit.penalised import LassoClassifier as LassoClassifier
-    from jaxreg._estimators.scikit.penalised import LassoRegressor as LassoRegressor
-    from jaxreg._estimators.scikit.penalised import RidgeClassifier as RidgeClassifier
-    from jaxreg._estimators.scikit.penalised import RidgeRegressor as RidgeRegressor
-    from jaxreg._estimators.scikit.unpenalised import GLMClassifier as GLMClassifier
-    from jaxreg._estimators.scikit.unpenalised import GLMRegressor as GLMRegressor
-    from jaxreg._estimators.scikit.unpenalised import OLSRegressor as OLSRegressor
+    from jaxreg._estimators.scikit.penalised import (
+        ElasticNetClassifier as ElasticNetClassifier,
+        ElasticNetRegressor as ElasticNetRegressor,
+        LassoClassifier as LassoClassifier,
+        LassoRegressor as LassoRegressor,
+        RidgeClassifier as RidgeClassifier,
+        RidgeRegressor as RidgeRegressor,
+    )
+    from jaxreg._estimators.scikit.unpenalised import (
+        GLMClassifier as GLMClassifier,
+        GLMRegressor as GLMRegressor,
+        OLSRegressor as OLSRegressor,
+    )
     from jaxreg._estimators.summaries.report import Summary as Summary
+else:
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _estimators.LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return globals().setdefault(name, _lazy.load(_estimators.LAZY[name], name))
+    def __getattr__(name: str) -> Any:
+        if name not in _estimators.LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals().setdefault(name, _lazy.load(_estimators.LAZY[name], name))
 
 
 def __dir__() -> list[str]:

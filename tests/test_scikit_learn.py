@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from formula_cases import training
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn import linear_model, model_selection
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
@@ -16,6 +17,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import jaxreg
 from jaxreg._estimators import LAZY
+from jaxreg._estimators.padding import Sample
 from jaxreg._estimators.scikit.splitters import as_scheme
 
 DATA = training()
@@ -54,6 +56,14 @@ def test_glms():
     ).fit(X, DATA.h)
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X))
     assert_array_equal(ours.predict(X), theirs.predict(X))
+
+
+def test_a_large_sparse_matrix_is_padded_without_being_filled():
+    matrix = sparse.random(1001, 3000, 0.001, "csc", np.float32, np.random.RandomState(0))
+    sample = Sample.of(matrix, np.ones(1001), None, None, "gaussian", pad_columns=True)
+    assert sample.X.shape == (1024, 3000) and sample.X.dtype == float
+    assert sample.X.nnz == matrix.nnz and not (sample.X[:1001] != matrix).nnz
+    assert sample.weights.sum() == 1001
 
 
 def test_a_grid_search_over_a_pipeline_is_scikit_learns():

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxreg._base import inputs, sparse
 from jaxreg._families import Cox
 
 _ALIGNMENT = 64  # bytes; XLA borrows such memory, and copies any other
@@ -28,12 +29,8 @@ def n_rows(n: int, p: int) -> int:
 
 
 def _aligned(shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size < _SMALL:
-        return np.empty(shape, dtype)
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(shape)
+    is_small = math.prod(shape) * np.dtype(dtype).itemsize < _SMALL
+    return np.empty(shape, dtype) if is_small else inputs.aligned_empty(shape, np.dtype(dtype))
 
 
 def is_borrowable(array: np.ndarray) -> bool:
@@ -81,6 +78,13 @@ def padded(X: np.ndarray, p: int | None = None) -> np.ndarray:
     return repeat_row(result, n)
 
 
+def _with_empty_rows(X: Any) -> Any:
+    """For a SciPy matrix, whose entries it shares if they are stored by row."""
+    X, size = X.tocsr().astype(float, copy=False), n_rows(*X.shape)
+    starts = extended(X.indptr, size + 1, X.indptr[-1])
+    return type(X)((X.data, X.indices, starts), (size, X.shape[1]))
+
+
 def extended(values: Any, size: int, fill: Any = None) -> Any:
     """`values` lengthened to `size` with `fill`, or else with its first entry. None stays None."""
     if values is None:
@@ -113,9 +117,9 @@ class Sample:
         width = max(p, 1)  # a fit needs a column, even if only an aliased one
         if pad_columns and n * max(p, _FEWEST_COLUMNS) <= _SMALL and p <= 4 * _FEWEST_COLUMNS:
             width = max(1 << (p - 1).bit_length(), _FEWEST_COLUMNS)
-        if isinstance(X, np.ndarray) and (
-            width > p or len(X) != n_rows(n, p) or not is_borrowable(X)
-        ):
+        if sparse.is_sparse(X):
+            X = padded(X.toarray(), width) if n * p <= sparse.MOST_TO_FILL else _with_empty_rows(X)
+        elif width > p or len(X) != n_rows(n, p) or not is_borrowable(X):
             X = padded(X[:n], width)
         size = X.shape[0]
         if isinstance(family, Cox):

@@ -20,7 +20,7 @@ from jaxreg._estimators.lazy import load
 from jaxreg._estimators.models import term_tests
 from jaxreg._estimators.models.base import Model
 from jaxreg._estimators.scope import compute, lent
-from jaxreg._estimators.summaries.naming import marked
+from jaxreg._estimators.summaries.naming import flat_labels, marked
 from jaxreg._estimators.summaries.report import trouble
 from jaxreg._estimators.summaries.unpenalised import by_param, coefficient_table
 from jaxreg._inference import HypothesisTest, Interval
@@ -263,7 +263,7 @@ class UnpenalisedModel(Model):
             raise ValueError(f"There is nothing to test: {trouble(self.status)}.")
 
     def _equations(self, text: Any) -> tuple[np.ndarray, np.ndarray]:
-        names = [": ".join(map(str, x)) if isinstance(x, tuple) else x for x in self.params.index]
+        names = flat_labels(self.params.index)
         try:
             parsed = LinearConstraints.from_spec(text, names)
         except (FormulaicError, KeyError, RuntimeError) as error:

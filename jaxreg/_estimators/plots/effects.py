@@ -10,7 +10,7 @@ from jaxreg._estimators.formulas.syntax import names_in
 from jaxreg._estimators.formulas.values import Factor, Matrix, Value, as_factor, listed
 from jaxreg._estimators.plots import canvas
 from jaxreg._estimators.plots.canvas import Axes
-from jaxreg._estimators.summaries.naming import INTERCEPT
+from jaxreg._estimators.summaries.naming import INTERCEPT, flat_labels
 from jaxreg._estimators.summaries.report import trouble
 from jaxreg._inference import LinearFit
 
@@ -97,15 +97,8 @@ def fit_with_bands(
         ax.plot(steps, band["fit"], color=colour, label=name)
         ax.fill_between(steps, band["lower"], band["upper"], color=colour, alpha=0.25, lw=0)
         for outer in wider:
-            ax.plot(
-                steps,
-                outer["lower"],
-                "--",
-                color=colour,
-                lw=1,
-                label=f"{100 * level:g}% prediction",
-            )
-            ax.plot(steps, outer["upper"], "--", color=colour, lw=1)
+            lines = ax.plot(steps, outer[["lower", "upper"]].to_numpy(), "--", color=colour, lw=1)
+            lines[0].set_label(f"{100 * level:g}% prediction")
     if by is not None or (noise and not is_discrete):
         ax.legend(frameon=False, title=by and canvas.literal(by))
     canvas.flag(ax, trouble(model.status))
@@ -116,11 +109,8 @@ def fit_with_bands(
 def _at(design: Design, name: str, factor: Any, codes: np.ndarray) -> Value:
     """These levels of a column, in the form that the data had it."""
     chosen = Factor(codes, factor.levels, factor.origin)
-    return (
-        chosen
-        if isinstance(design.source(name), Factor)
-        else chosen.by_level(factor.levels, 0, float)
-    )
+    is_factor = isinstance(design.source(name), Factor)
+    return chosen if is_factor else chosen.by_level(factor.levels, 0, float)
 
 
 def _response_name(design: Design) -> str:
@@ -142,7 +132,7 @@ def coefficient_intervals(
     ax.axvline(0, color=canvas.FAINT, lw=1)
     ax.hlines(places, table["lower"], table["upper"], color=canvas.INK)
     ax.plot(table["estimate"], places, "o", color=canvas.INK, ms=5)
-    names = [": ".join(map(str, x)) if isinstance(x, tuple) else x for x in table.index]
+    names = flat_labels(table.index)
     ax.set_yticks(places, map(canvas.literal, names))
     ax.set_ylim(len(table) - 0.4, -0.6)
     canvas.flag(ax, trouble(model.status))

@@ -56,7 +56,7 @@ class LinearEstimator(BaseEstimator, abc.ABC):
         return hasattr(self, "coef_")
 
     def _checks(self) -> dict[str, Any]:
-        formats = ["csc", "csr", "coo"] if self._takes_sparse else False
+        formats = ["csr", "csc"] if self._takes_sparse else False
         return {"accept_sparse": formats, "dtype": [np.float64, np.float32]}
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, **by_row: Any) -> Self:

@@ -31,6 +31,8 @@ class Penalised(LinearEstimator):
     tol: float | None = None
     max_steps: int | None = None  # as `max_iter`, it would have to count the steps taken
 
+    _takes_sparse = True
+
     @property
     def _pads_columns(self) -> bool:  # type: ignore[override]
         return fitting.may_pad_columns(vars(self))

@@ -54,6 +54,11 @@ def family_name(family: Any) -> str:
     return {"MultiGaussian": "mgaussian", "Gamma": name, "Cox": name}.get(name, name.lower())
 
 
+def flat_labels(index: pd.Index) -> list[str]:
+    """Of parameters, which in a multinomial model have a class as well as a name."""
+    return [": ".join(map(str, x)) if isinstance(x, tuple) else x for x in index]
+
+
 def marked(table: Tabular, status: Any) -> Tabular:
     """The name of an index is printed above it, so a failed fit says so wherever its numbers go."""
     worst = Status(int(np.max(status)))

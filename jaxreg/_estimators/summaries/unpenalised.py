@@ -9,7 +9,7 @@ import pandas as pd
 from jaxreg._cv.ranking import concordance
 from jaxreg._estimators.scope import compute
 from jaxreg._estimators.summaries import significance
-from jaxreg._estimators.summaries.naming import Naming, family_name, marked
+from jaxreg._estimators.summaries.naming import Naming, family_name, flat_labels, marked
 from jaxreg._estimators.summaries.numbers import (
     STARS_LEGEND,
     aligned,
@@ -60,7 +60,7 @@ def _coefficients(fit: Fit, naming: Naming) -> list[Any]:
         columns[f"{letter} value"] = aligned(np.round(table["statistic"], 3))
         columns[f"Pr(>|{letter}|)"] = p_values(table["p_value"])
         columns |= {"": marks} if any(marks) else {}
-    rows = [": ".join(map(str, x)) if isinstance(x, tuple) else x for x in table.index]
+    rows = flat_labels(table.index)
     title = "Coefficients at the last step" if fit.status else "Coefficients"
     if aliased := int(table["estimate"].isna().sum()):
         title += f" ({aliased} not defined because of singularities)"
