@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._base import control
+from jaxreg._base import control, shards
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,6 +31,8 @@ def native(function: F) -> F:
         if control.lockstep():
             return function(*args)
         program, shapes = jax.make_jaxpr(lambda: function(*args), return_shape=True)()
+        if any(shards.count(x) > 1 for x in program.consts):  # XLA may add exchanges, library calls
+            return function(*args)
         return jax.tree.unflatten(jax.tree.structure(shapes), _run_as_kernel(program))
 
     return cast(F, call)

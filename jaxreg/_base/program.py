@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jaxreg._base import control, implicit
+from jaxreg._base import control, implicit, shards
 from jaxreg._base.code_memory import evictable, make_room
 from jaxreg._base.inputs import any_traced, as_dtype
 from jaxreg._base.numeric import entry
@@ -74,6 +74,7 @@ class Program(Generic[R]):
             make_room()
         if not is_plain_call(args):
             return self._transformable(*args)
+        args = shards.adopt(args)
         return self._outermost(*args) if control.on_cpu() else self._nested(*args)
 
     def _jvp(self, primals: tuple[Any, ...], tangents: Any) -> tuple[R, R]:
@@ -91,7 +92,8 @@ class Program(Generic[R]):
             for x, each in zip(leaves, flags, strict=True)
         )
         threads = min(_cores(), size) if entries <= _MOST_ENTRIES_PER_THREAD else 1
-        if threads > 1 and control.on_cpu() and is_plain_call(args):
+        # Programs that span devices could deadlock if two threads started them.
+        if threads > 1 and control.on_cpu() and is_plain_call(args) and shards.on_one_device(args):
             # XLA runs a program's loops on one core, but it runs programs from two threads at once.
             length = -(-size // threads)
             args = jax.device_put(jax.tree.map(_aligned, args))

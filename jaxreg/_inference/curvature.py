@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxreg._base import shards
 from jaxreg._base.numeric import eps, matmul, once
 from jaxreg._families import Family, Multinomial
 from jaxreg._inference import likelihood
@@ -64,7 +65,10 @@ class Loss(NamedTuple):
         if isinstance(family, Multinomial):
             return _multinomial_hessian(family.mean(self.predictor(eta))[1:], weights, columns)
         if family.couples_rows:
-            return matmul(jax.vmap(family.hessian_times(eta[0], y, weights))(columns), columns.T)
+            bend_of = family.hessian_times(eta[0], y, weights)
+            if shards.count(columns) > 1:  # risk sets span devices, so a column at a time travels
+                return lax.map(lambda column: matmul(columns, bend_of(column)), columns)
+            return matmul(jax.vmap(bend_of)(columns), columns.T)
         bend = likelihood.observed_information(family, eta[0], y, weights)
         if not likelihood.has_known_link(family):
             # A loss such as Huber's may have no curvature at all where the search begins.

@@ -1,5 +1,6 @@
 """Weighted least squares: by Cholesky, and by QR for those designs alone that need it."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._base import control, implicit
+from jaxreg._base import control, implicit, shards
 from jaxreg._base.numeric import (
     cross,
     diagonal,
@@ -142,7 +143,12 @@ def _by_qr(
     if len(X) <= q:
         reduced = model_matrix(X, centre, Y) * root_weights[:, None]  # no rows to be rid of
     else:
-        reduced = fold_rows(add, jnp.zeros((q, q + Y.shape[1]), X.dtype), root_weights, X, Y)
+        empty = jnp.zeros((q, q + Y.shape[1]), X.dtype)
+        if shards.count(X) == 1:
+            reduced = fold_rows(add, empty, root_weights, X, Y)
+        else:  # the devices' triangles, end to end, have the cross-products of all rows
+            stack = shards.each(functools.partial(fold_rows, add, empty), root_weights, X, Y)
+            reduced = stack.reshape(-1, empty.shape[1])
     lengths = norm(reduced[:, :q], axis=0)
     unit = power_of_two(lengths + removed)
     columns = (reduced[:, :q] / unit).T

@@ -6,7 +6,7 @@ from typing import TypeVar
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._base import control
+from jaxreg._base import control, shards
 from jaxreg._base.numeric import matmul, once, power_of_two, square_root
 from jaxreg._base.reductions import differentiable_total, max_abs
 
@@ -54,7 +54,7 @@ def fold_rows(
     most = max(_BLOCK if control.on_cpu() else 2**26 // p, 2 * p)
     n_blocks = -(-n // most)
     size = -(-n // n_blocks)
-    if n_blocks == 1:
+    if n_blocks == 1 or shards.count(X) > 1:
         return update(initial, weights, X, *more)
 
     def step(k: Array, result: T) -> T:

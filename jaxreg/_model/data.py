@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._base import control
+from jaxreg._base import control, shards
 from jaxreg._base.numeric import present
 from jaxreg._base.packed import Packed
 from jaxreg._base.pytree import pytree, static
@@ -72,6 +72,8 @@ class Rows:
 
     def chunk(self, data: Data, first: Array, size: int | None = None) -> Chunk:
         """The chunk that begins at position `first`."""
+        if shards.count(data.X) > 1:
+            return self._in_place(data)
         position = first + jnp.arange(size or self._chunk_size(data), dtype=jnp.int32)
         if self.order is None and len(position) == len(data.y) and control.differentiating():
             weights = jnp.where(position < self.stop, data.weights, 0)
@@ -84,6 +86,16 @@ class Rows:
         weights = jnp.where(position < self.stop, _take(data.weights, index), 0)
         X = _take(data.X, index) if data.sparse is None else data.X.take(index)
         return Chunk(X, _take(data.y, index), weights, index, position)
+
+    def _in_place(self, data: Data) -> Chunk:
+        """All rows, of which the others have weight 0, so that none leaves its device."""
+        position = index = jnp.arange(len(data.y), dtype=jnp.int32)
+        if self.order is not None:
+            window = self.start + jnp.arange(self.most or len(self.order), dtype=jnp.int32)
+            rows = jnp.where(window < self.stop, _take(self.order, window), len(index))
+            position = jnp.full_like(index, self.stop).at[rows].set(window, mode="drop")
+        weights = jnp.where(position < self.stop, data.weights, 0)
+        return Chunk(data.X, data.y, weights, index, position)
 
     def reduce(self, data: Data, update: Callable[[T, Array], T], initial: T) -> T:
         """Call `update` with the first position of each chunk in turn."""
@@ -99,6 +111,8 @@ class Rows:
 
     def _chunk_size(self, data: Data) -> int:
         """The size of equal chunks that cover the typical number of rows with little padding."""
+        if shards.count(data.X) > 1:
+            return len(data.y)
         if control.differentiating():
             return self.most or len(data.y)
         p = data.X.shape[1]

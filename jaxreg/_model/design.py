@@ -6,7 +6,7 @@ import functools
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._base import control, implicit
+from jaxreg._base import control, implicit, shards
 from jaxreg._base.numeric import cross, matmul, once, power_of_two
 from jaxreg._base.pytree import pytree
 from jaxreg._base.reductions import argmax_abs, combine_rows, total
@@ -73,7 +73,7 @@ def _in_blocks(
 def mean_and_variance(values: Array, weights: Array) -> tuple[Array, Array]:
     """Of each row of `values`, under weights that sum to 1."""
     # Measured from one of its own values, a constant row has a variance of exactly 0.
-    anchor = lax.dynamic_slice_in_dim(values, argmax_abs(weights), 1, axis=1)
+    anchor = shards.pick(values, argmax_abs(weights), axis=1)[:, None]
     anchor = once(lax.stop_gradient(anchor))
     shift = once(total((values - anchor) * weights))[:, None]
     return (anchor + shift)[:, 0], total((values - anchor - shift) ** 2 * weights)

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._base import control
-from jaxreg._base.numeric import entry, matmul, once, with_entry
+from jaxreg._base import control, shards
+from jaxreg._base.numeric import entry, matmul, once, ratio, with_entry
 from jaxreg._base.pytree import pytree, static
 from jaxreg._families.base import Family
 from jaxreg._model.design import Design
@@ -87,6 +87,14 @@ class GlmProblem:
         bend = self.family.hessian_times(eta, self.response, weights)
         if isinstance(design, SparseDesign):
             return design.sandwich(bend, eta.shape[:-1])
+        if self.family.couples_rows and shards.count(design.x) > 1:
+            # Risk sets span devices. Taking one mean for all of them spares an exchange of rows,
+            # and solvers need only a Hessian that is roughly right.
+            exposure = self.response.to_rows(self.response.is_event.astype(eta.dtype), len(eta))
+            exposure = exposure * weights - self.family.residual(eta, self.response, weights)
+            mean = design.correlate(exposure) / exposure.sum()
+            centre = centre + ratio(mean, factors)
+            return _weighted_products(dataclasses.replace(design, centre=centre), exposure[None])[0]
         if self.family.couples_rows:
             columns = once(design.dense())
             return matmul(once(jax.vmap(bend)(columns)), columns.T)
@@ -109,6 +117,12 @@ class GlmProblem:
 
 def _weighted_products(design: Design, weights: Array) -> Array:
     """(len(weights), q, q) Z' diag(w) Z for each w, over chunks of rows that stay in cache."""
+    if shards.count(design.x) > 1:
+
+        def local(x: Array, weights: Array) -> Array:
+            return _weighted_products(dataclasses.replace(design, x=x), weights)
+
+        return shards.each(local, design.x, weights, axis=1).sum(0)
     q, n = design.x.shape
     n_chunks = -(-n // max((2**18 if control.on_cpu() else 2**26) // q // len(weights), 256))
     size = -(-n // n_chunks)

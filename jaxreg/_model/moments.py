@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxreg._base import control, implicit
+from jaxreg._base import control, implicit, shards
 from jaxreg._base.numeric import cross, entry, matmul, once, power_of_two, ratio, square_root
 from jaxreg._base.pytree import pytree
 from jaxreg._base.reductions import argmax_abs, combine_rows, total
@@ -63,7 +63,8 @@ def _square(root: Moments) -> Moments:
 
 
 def moments_of(data: Data, rows: Rows) -> Moments:
-    moments = control.constant(lambda: _by_chunks(data, rows))
+    gather = _by_chunks if shards.count(data.X) == 1 else _by_devices
+    moments = control.constant(lambda: gather(data, rows))
     if not control.differentiating():
         return moments
     return implicit.moving_as(_about_known_mean, moments, data, rows, moments.anchor, moments.shift)
@@ -99,6 +100,19 @@ def _about_known_mean(data: Data, rows: Rows, anchor: Array, shift: Array) -> Mo
     corner = (weights * y * y).sum()
     products = jnp.block([[_weighted_square(x, weights), edge[:, None]], [edge, corner]])
     return Moments(weight, anchor, shift + drift, products - weight * drift[:, None] * drift)
+
+
+def _by_devices(data: Data, rows: Rows) -> Moments:
+    """Each device makes the moments of those of its own rows that count."""
+    n_devices = shards.count(data.X)
+
+    def local(X: Array, y: Array, weights: Array) -> Moments:
+        (order,) = jnp.nonzero(weights > 0, size=len(y))
+        own = Rows(order.astype(jnp.int32), 0, total(weights > 0), -(-rows.typical // n_devices))
+        return _by_chunks(Data(X, y, weights, data.size), own)
+
+    weights = rows.chunk(data, jnp.asarray(rows.start)).weights
+    return pool(shards.each(local, data.X, data.y, weights), jnp.ones(n_devices, bool))
 
 
 def _by_chunks(data: Data, rows: Rows) -> Moments:

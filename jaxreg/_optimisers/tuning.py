@@ -139,7 +139,7 @@ def tune_penalty(
         inputs.as_dtype(checked(_RATE, inputs.scalar("learning_rate", learning_rate)), dtype),
     )
 
-    grid = elastic_net_cv(request.X, y, lambdas, folds=scheme, key=key, measure=measure, **options)
+    grid = elastic_net_cv(X, y, lambdas, folds=scheme, key=key, measure=measure, **options)
     by_leverage = isinstance(scheme, LeaveOneOut) and is_closed_form(request)
     classes = request.family.strata_for_folds(request.y)
     splits = None if by_leverage and not callable(measure) else scheme.layout(n, key, classes)

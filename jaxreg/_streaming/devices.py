@@ -7,10 +7,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-AXIS = "jaxreg devices"
 
-
-def as_mesh(devices: Sequence[Any] | Mesh | None) -> Mesh:
+def as_mesh(devices: Sequence[Any] | Mesh | None, axis: str = "jaxreg batch") -> Mesh:
     """A mesh with one axis, whose sharding XLA is free to infer. None is every device."""
     if isinstance(devices, Mesh):
         devices = list(devices.devices.flat)
@@ -19,4 +17,4 @@ def as_mesh(devices: Sequence[Any] | Mesh | None) -> Mesh:
         raise TypeError(
             f"devices must be a mesh or a list such as jax.devices()[:2], not {devices!r}."
         )
-    return Mesh(np.array(chosen), (AXIS,))
+    return Mesh(np.array(chosen), (axis,))

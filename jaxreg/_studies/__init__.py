@@ -1,6 +1,7 @@
 """Batches in chunks, simulation studies and their summaries."""
 
 from jaxreg._studies.api import map_batch, simulate
+from jaxreg._studies.sharded import shard_batch
 from jaxreg._studies.summaries import (
     EstimationError,
     MonteCarlo,
@@ -19,6 +20,7 @@ __all__ = [
     "estimation_error",
     "map_batch",
     "monte_carlo",
+    "shard_batch",
     "simulate",
     "support_recovery",
 ]

@@ -1,0 +1,79 @@
+"""Arrays whose rows are spread over devices.
+
+XLA splits sums and products over such rows by itself. But to slice or gather them, as our loops
+over chunks do, it would copy them to every device. Those loops ask here first.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+T = TypeVar("T")
+
+ROWS = "jaxreg rows"  # an array's type shows its mesh, so this name marks all that stems from X
+
+
+def count(x: Any) -> int:
+    """The number of devices that share the rows of the fit that `x` belongs to."""
+    if not isinstance(x, Array):
+        return 1
+    mesh = jax.typeof(x).sharding.mesh
+    kinds = dict(zip(mesh.axis_names, mesh.axis_types or (), strict=True))
+    return mesh.shape[ROWS] if kinds.get(ROWS) == AxisType.Auto else 1
+
+
+def each(function: Callable[..., T], *arrays: Array, axis: int = 0) -> T:
+    """`function` of each device's own part of `arrays`, with the results stacked."""
+
+    def local(*parts: Array) -> T:
+        return jax.lax.all_gather(function(*parts), ROWS)
+
+    specs = tuple(PartitionSpec(*[None] * (axis % x.ndim), ROWS) for x in arrays)
+    mesh = jax.typeof(max(arrays, key=count)).sharding.mesh
+    return jax.shard_map(
+        local, mesh=mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False
+    )(*arrays)
+
+
+def on_one_device(args: Any) -> bool:
+    """Of concrete arrays."""
+    return all(x.sharding.num_devices == 1 for x in jax.tree.leaves(args) if isinstance(x, Array))
+
+
+def pick(values: Array, index: Array, axis: int = 0) -> Array:
+    """One row of `values`, without an exchange of the others."""
+    if count(values) == 1:
+        return jax.lax.dynamic_index_in_dim(
+            values, index, axis, False, allow_negative_indices=False
+        )
+    is_it = jax.lax.broadcasted_iota(index.dtype, values.shape, axis) == index
+    return jnp.where(is_it, values, 0).sum(axis)
+
+
+def adopt(args: T) -> T:
+    """If a concrete matrix is split by rows on a mesh of the user's, move all to one of ours.
+
+    Its rows stay where they are.
+    """
+    if jax.device_count() == 1:
+        return args
+    placed = [x for x in jax.tree.leaves(args) if isinstance(x, Array)]
+    split = [x for x in placed if x.ndim == 2 and x.sharding.shard_shape(x.shape)[0] < len(x)]
+    if not split or count(X := max(split, key=jnp.size)) > 1:
+        return args
+    places = X.sharding.devices_indices_map(X.shape)
+    devices = sorted(places, key=lambda device: places[device][0].start)
+    if len(X) % len(devices):
+        return args
+    mesh = Mesh(np.array(devices), (ROWS,))
+
+    def move(x: Any) -> Any:
+        spec = PartitionSpec(ROWS) if x is X else PartitionSpec()
+        return jax.device_put(x, NamedSharding(mesh, spec)) if isinstance(x, Array) else x
+
+    return jax.tree.map(move, args)
