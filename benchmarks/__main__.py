@@ -17,7 +17,8 @@ def duration(seconds: float) -> str:
 
 def report(workload: Workload, seed: int, contestants: list[str], patience: float) -> None:
     data = workload.data(seed)
-    print(f"\n### {workload.name}: X is {' x '.join(map(str, data['X'].shape))}\n")
+    shape = data["shape"] if "shape" in data else data["X"].shape
+    print(f"\n### {workload.name}: X is {' x '.join(map(str, shape))}\n")
     print("|contestant|warm, per fit|first call adds|peak memory|error|\n|---|---|---|---|---|")
     times = {}
     with tempfile.TemporaryDirectory() as folder:

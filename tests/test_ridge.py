@@ -81,3 +81,10 @@ def test_row_with_leverage_one_is_flagged_and_never_chosen():
     with pytest.warns(jaxreg.ConvergenceWarning, match="undefined"):
         cv = jaxreg.ridge_cv(X, y, [0, 0, 0], folds=jaxreg.LeaveOneOut())
     assert np.isnan(cv.lambda_min) and np.isnan(cv.lambda_1se) and np.isnan(cv.predict(X)).all()
+
+
+def test_the_automatic_grid_suits_any_units_of_y():
+    X, y = regression(40, 6)
+    plain, large = (jaxreg.ridge(X, scale * y) for scale in (1, 1e6))
+    np.testing.assert_allclose(large.coef / 1e6, plain.coef)
+    assert jaxreg.elastic_net(X, 1e6 * y).dev_ratio[-1] > plain.dev_ratio[-1]

@@ -65,6 +65,19 @@ def test_lockstep_batch_equals_loop(function, p, request):
     assert_bad_member_spoils_no_other(jax.vmap, function, 40, p)
 
 
+@pytest.mark.parametrize("function, operand", [(jaxreg.lasso_cv, "5x4"), (jaxreg.ols, "26x40")])
+def test_responses_on_one_x_share_its_gram_matrix(function, operand):
+    (X, *_), ys = batch(5, 40, 20)
+    ys[1, 3], ys[2], ys[3] = np.nan, 0.1, 1e7 + ys[3]
+    for_all = jax.vmap(function, (None, 0))
+    result = for_all(X, ys)
+    assert result.status.reshape(5, -1).max(1).tolist() == [0, Status.BAD_Y, 0, 0, 0]
+    assert_members_match(result, function, [X] * 5, ys, [0, 2, 3, 4])
+    # One product takes all five responses: on a fold's four rows, or beside the 21 columns.
+    text = jax.jit(for_all).lower(X, ys).as_text()
+    assert re.search(rf"dot_general.*tensor<{operand}xf64>", text)
+
+
 def test_nested_vmap_over_options():
     X, y = regression(40, 6)
     lambdas, ratios = np.array([0.5, 0.1, 0.0]), np.array([0.0, 1.0])

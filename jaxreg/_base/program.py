@@ -35,8 +35,21 @@ def is_plain_call(*args: Any) -> bool:
 class Program(Generic[R]):
     """A jitted `function` of pytrees. On a CPU, `vmap` over concrete arrays uses every core."""
 
-    def __init__(self, function: Callable[..., R], *, differentiable: bool = False) -> None:
-        """A `differentiable` function has derivatives when `control.differentiating()`."""
+    def __init__(
+        self,
+        function: Callable[..., R],
+        *,
+        differentiable: bool = False,
+        share: Callable[..., Any] | None = None,
+        at_once: Callable[..., R | None] | None = None,
+    ) -> None:
+        """
+        Args:
+            differentiable: Whether `function` has derivatives when `control.differentiating()`.
+            share: Does the work that a batch has in common. It takes a flag for each leaf that is
+                batched, then the arguments, and returns new flags and arguments, or None.
+            at_once: Takes the same, and returns the results of the whole batch, or None.
+        """
 
         def noting_trace(*args: Any) -> R:
             self._compiled_lately = True
@@ -57,6 +70,7 @@ class Program(Generic[R]):
             return lax.map(member, start + jnp.arange(length, dtype=jnp.int32))
 
         self._differentiable, self._compiled_lately = differentiable, False
+        self._share, self._at_once = share, at_once
         self._nested = evictable(jax.jit(for_any_batch))
         self._outermost = evictable(jax.jit(for_values, compiler_options=_CPU_OPTIONS))
         self._span = evictable(
@@ -86,12 +100,21 @@ class Program(Generic[R]):
         return implicit.jvp(self._for_derivatives, primals, tangents)
 
     def _batch(self, size: int, batched: list[Any], *args: Any) -> tuple[R, Any]:
+        result = self._at_once(batched, *args) if self._at_once else None
+        if result is None:
+            shared = self._share(batched, *args) if self._share else None
+            batched, args = shared or (batched, args)
+            result = self._one_by_one(size, batched, args, light=bool(shared))
+        return result, jax.tree.map(lambda _: True, result)
+
+    def _one_by_one(self, size: int, batched: list[Any], args: tuple[Any, ...], light: bool) -> R:
+        """A batch is `light` if its members make no large products of their own."""
         leaves, flags = jax.tree.leaves(args), tuple(jax.tree.leaves(batched))
         entries = max(
             x.size // max(size, 1) if each else x.size
             for x, each in zip(leaves, flags, strict=True)
         )
-        threads = min(_cores(), size) if entries <= _MOST_ENTRIES_PER_THREAD else 1
+        threads = min(_cores(), size) if light or entries <= _MOST_ENTRIES_PER_THREAD else 1
         # Programs that span devices could deadlock if two threads started them.
         if threads > 1 and control.on_cpu() and is_plain_call(args) and shards.on_one_device(args):
             # XLA runs a program's loops on one core, but it runs programs from two threads at once.
@@ -101,11 +124,9 @@ class Program(Generic[R]):
             compiled = self._span.lower(starts[0], args, length, flags).compile()
             with ThreadPoolExecutor(threads) as pool:
                 parts = list(pool.map(lambda k: jax.block_until_ready(compiled(k, args)), starts))
-            result = _join(parts, size)
-        else:
-            axes = jax.tree.map(lambda each: 0 if each else None, tuple(batched))
-            result = jax.vmap(self._nested, in_axes=axes)(*args)
-        return result, jax.tree.map(lambda _: True, result)
+            return _join(parts, size)
+        axes = jax.tree.map(lambda each: 0 if each else None, tuple(batched))
+        return jax.vmap(self._nested, in_axes=axes)(*args)
 
 
 def _aligned(x: Any) -> Any:

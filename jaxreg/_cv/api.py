@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 from jax import Array
 
 from jaxreg._base import inputs
@@ -14,10 +15,20 @@ from jaxreg._cv.schemes import LeaveOneOut, Scheme, as_scheme
 from jaxreg._cv.scoring import Plan
 from jaxreg._cv.search import best_candidate
 from jaxreg._path.api import request_with_defaults
+from jaxreg._path.request import Request
 from jaxreg._path.run import run
+from jaxreg._path.sharing import with_shared_gram
 from jaxreg._path.strategy import is_closed_form
 
-_PROGRAM = Program(cross_validate, differentiable=True)
+
+def _share(batched: Any, request: Request, plan: Plan) -> Any:
+    if any(jax.tree.leaves(batched[1])):
+        return None
+    shared = with_shared_gram(batched[0], request, plan.splits.blocks() if plan.splits else None)
+    return shared and ([shared[0], batched[1]], (shared[1], plan))
+
+
+_PROGRAM = Program(cross_validate, differentiable=True, share=_share)
 
 
 def elastic_net_cv(

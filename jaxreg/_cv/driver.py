@@ -22,6 +22,7 @@ from jaxreg._cv.training import make_trainer
 from jaxreg._model.data import Chunk, Data, Rows
 from jaxreg._model.problems import is_least_squares, side_by_side
 from jaxreg._path import driver, strategy
+from jaxreg._path.grid import Grid
 from jaxreg._path.objective import Objective
 from jaxreg._path.report import make_path, solver_status
 from jaxreg._path.request import Request
@@ -43,7 +44,7 @@ class _Scores(NamedTuple):
 
 class _Outcome(NamedTuple):
     whole: Objective
-    grid: driver.Grid
+    grid: Grid
     fit: driver.Fit
     scores: _Scores
 

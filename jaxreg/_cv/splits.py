@@ -32,6 +32,13 @@ class Splits:
         start, stop = entry(self.test, split)
         return Rows(self.order, start, stop, self.typical, self.largest)
 
+    def blocks(self) -> Rows | None:
+        """The rows between the `edges`, with a vector of starts and one of stops."""
+        if self.edges is None:
+            return None
+        most = self.largest if self.held_out == (0, len(self.order)) else None
+        return Rows(self.order, self.edges[:-1], self.edges[1:], self.typical, most)
+
     def trains_at(self, split: Array, position: Array) -> Array:
         """Whether the rows at these positions of `order` train `split`. At `count`, all do."""
 

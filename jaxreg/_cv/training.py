@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxreg._base import control
 from jaxreg._base.numeric import entry
@@ -16,7 +16,8 @@ from jaxreg._cv.splits import Splits
 from jaxreg._model.data import Data, Rows
 from jaxreg._model.gram import gram_problem
 from jaxreg._model.moments import Moments, moments_of, pool
-from jaxreg._path.driver import by_weights
+from jaxreg._model.shared_moments import moments_by_block
+from jaxreg._path.driver import by_weights, whole_moments
 from jaxreg._path.objective import Objective, objective
 from jaxreg._path.request import Request
 from jaxreg._path.strategy import uses_moments
@@ -44,7 +45,11 @@ def make_trainer(request: Request, data: Data, splits: Splits) -> Trainer:
         problem = gram_problem(train, data.size, request.intercept)
         return Training(objective(request, *problem), train.weight, train, test)
 
-    moments = _by_subtraction(data, splits) if splits.edges is None else _by_pooling(data, splits)
+    if (rows := splits.blocks()) is None:
+        moments = _by_subtraction(data, splits, whole_moments(request, data))
+    else:
+        blocks = moments_by_block(data, rows) if request.shared is None else request.shared.blocks()
+        moments = _by_pooling(splits, blocks)
     return lambda split: training(*moments(split))
 
 
@@ -58,15 +63,10 @@ def _from_columns(request: Request, data: Data, splits: Splits) -> Trainer:
     return trainer
 
 
-def _by_pooling(data: Data, splits: Splits) -> Callable[[Array], tuple[Moments, Moments]]:
-    """One pass over the rows gives each block's moments, and training sets add them up."""
+def _by_pooling(splits: Splits, blocks: Moments) -> Callable[[Array], tuple[Moments, Moments]]:
+    """One pass over the rows gave each block's moments, and training sets add them up."""
     edges = jnp.asarray(splits.edges)
     starts, stops = edges[:-1], edges[1:]
-    most = splits.largest if splits.held_out == (0, len(splits.order)) else None
-    blocks = lax.map(
-        lambda ends: moments_of(data, Rows(splits.order, ends[0], ends[1], splits.typical, most)),
-        (starts, stops),
-    )
 
     def moments(split: Array) -> tuple[Moments, Moments]:
         start, stop = entry(splits.test, split)
@@ -80,9 +80,10 @@ def _by_pooling(data: Data, splits: Splits) -> Callable[[Array], tuple[Moments, 
     return moments
 
 
-def _by_subtraction(data: Data, splits: Splits) -> Callable[[Array], tuple[Moments, Moments]]:
+def _by_subtraction(
+    data: Data, splits: Splits, whole: Moments
+) -> Callable[[Array], tuple[Moments, Moments]]:
     """For many splits: take each held-out set from the total, unless that would cancel digits."""
-    whole = moments_of(data, Rows.all(data))
 
     def moments(split: Array) -> tuple[Moments, Moments]:
         test = moments_of(data, splits.test_rows(split))

@@ -1,8 +1,12 @@
 """`ols`."""
 
+import dataclasses
 import functools
+from typing import Any
 
+import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
@@ -62,7 +66,25 @@ def _fit(sample: Sample, mend: bool) -> LinearFit:
     return blank_if_bad(status, fit)
 
 
-_COMPLETE = Program(functools.partial(_fit, mend=True), differentiable=True)
+def _as_responses(sample: Sample) -> LinearFit:
+    """A batch of fits to the rows of `sample.y`, from one factorisation."""
+    good = jnp.isfinite(sample.y).all(1)
+    joint = _fit(dataclasses.replace(sample, y=jnp.where(good, sample.y.T, 0)), mend=True)
+
+    def member(good: Array, own: dict[str, Any]) -> LinearFit:
+        status = jnp.where(good, joint.status, jnp.int32(Status.BAD_Y))
+        return blank_if_bad(status, dataclasses.replace(joint, **own, status=status))
+
+    return jax.vmap(member, (0, -1))(good, {key: getattr(joint, key) for key in joint.per_response})
+
+
+def _at_once(batched: Any, sample: Sample) -> LinearFit | None:
+    only_y = batched[0].y and not batched[0].X and not batched[0].weights
+    return _AS_RESPONSES(sample) if only_y and sample.y.ndim == 2 and len(sample.y) else None
+
+
+_AS_RESPONSES = Program(_as_responses)
+_COMPLETE = Program(functools.partial(_fit, mend=True), differentiable=True, at_once=_at_once)
 _HOPEFUL = Program(functools.partial(_fit, mend=False))
 
 

@@ -24,13 +24,15 @@ class Data:
     sparse: SparseMatrix | None = None
 
     @staticmethod
-    def of(X: Array | SparseMatrix, y: Array, weights: Array | None) -> "Data":
+    def of(
+        X: Array | SparseMatrix, y: Array, weights: Array | None, size: Array | None = None
+    ) -> "Data":
         if weights is None:
             weights = jnp.full(len(y), 1 / len(y), X.dtype)
         else:
             weights = present(weights) / lax.stop_gradient(weights.max())
             weights = weights / weights.sum()
-        size = _sizes(*lax.stop_gradient((X, y, weights)))
+        size = _sizes(*lax.stop_gradient((X, y, weights))) if size is None else size
         if isinstance(X, SparseMatrix):
             return Data(Packed.rows_of(X), y, weights, size, X)
         return Data(X, y, weights, size)
@@ -42,7 +44,11 @@ def _sizes(X: Array | SparseMatrix, y: Array, weights: Array) -> Array:
         x_size = jnp.zeros(X.shape[1], X.dtype).at[X.column].add(terms, mode="drop")
     else:
         x_size = (jnp.abs(X) * weights[:, None]).sum(0)
-    return jnp.append(x_size, (jnp.abs(y.T) * weights).sum())
+    return jnp.append(x_size, mean_size(y, weights))
+
+
+def mean_size(y: Array, weights: Array) -> Array:
+    return (jnp.abs(y.T) * weights).sum()
 
 
 @pytree

@@ -13,6 +13,7 @@ from jaxreg._path.report import make_path
 from jaxreg._path.request import Request, make_request
 from jaxreg._path.result import Path
 from jaxreg._path.run import run
+from jaxreg._path.sharing import with_shared_gram
 
 
 def _fit(request: Request) -> Path:
@@ -24,7 +25,12 @@ def _fit(request: Request) -> Path:
     return path.at(0) if request.single_lambda else path
 
 
-_PROGRAM = Program(_fit, differentiable=True)
+def _share(batched: Any, request: Request) -> Any:
+    shared = with_shared_gram(batched[0], request)
+    return shared and ([shared[0]], shared[1:])
+
+
+_PROGRAM = Program(_fit, differentiable=True, share=_share)
 
 
 def elastic_net(

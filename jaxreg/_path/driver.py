@@ -1,23 +1,24 @@
-"""From a request to standardised solutions: the data, the lambdas and the solver's call."""
+"""From a request to standardised solutions: the data, the objective and the solver's call."""
 
 import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._base import control, implicit
-from jaxreg._base.numeric import eps, ratio
 from jaxreg._base.rules import first_broken
 from jaxreg._base.status import Status
 from jaxreg._model.data import Data, Rows
 from jaxreg._model.gram import GramProblem, gram_problem
 from jaxreg._model.least_squares import LeastSquares
-from jaxreg._model.moments import moments_of
+from jaxreg._model.moments import Moments, moments_of
 from jaxreg._model.problems import is_least_squares, row_problems
 from jaxreg._path import strategy
+from jaxreg._path.grid import Grid, automatic_grid, given_grid
 from jaxreg._path.objective import Objective, objective
 from jaxreg._path.request import Request
 from jaxreg._solvers import (
@@ -33,14 +34,6 @@ from jaxreg._solvers import (
 from jaxreg._solvers.solution import Solution, Solver
 
 
-class Grid(NamedTuple):
-    lambdas: Array  # (k,) in falling order
-    rank: Array | None  # (k,) where each of the user's lambdas is in it; None if the same
-
-    def as_given(self, values: Array, axis: int = 0) -> Array:
-        return values if self.rank is None else jnp.take(values, self.rank, axis=axis, mode="clip")
-
-
 class Fit(NamedTuple):
     solution: Solution
     # Only ridge's closed form gives these.
@@ -53,7 +46,8 @@ def load(request: Request) -> tuple[Data, Array]:
     family, y = request.family, request.y
     if is_least_squares(family) and request.offset is not None:
         y = y - request.offset
-    data = Data.of(request.X, y, family.row_weights(y, request.weights))
+    size = None if request.shared is None else request.shared.size
+    data = Data.of(request.X, y, family.row_weights(y, request.weights), size)
     # The columns' sizes stand in for X, which spares a pass over it.
     status = first_broken(request.rules(), request.arguments() | {"X": data.size[:-1]})
     usable = jnp.isfinite(data.size[-1])
@@ -81,47 +75,32 @@ def full_objective(request: Request, data: Data) -> Objective:
     """The objective on all rows."""
     if not strategy.uses_moments(request):
         return by_weights(request, data)(data.weights)
-    moments = moments_of(data, Rows.all(data))
+    moments = whole_moments(request, data)
     return objective(request, *gram_problem(moments, data.size, request.intercept))
+
+
+def whole_moments(request: Request, data: Data) -> Moments:
+    if request.shared is None:
+        return moments_of(data, Rows.all(data))
+    return jax.tree.map(lambda stack: stack[0], request.shared.blocks())
 
 
 def make_grid(request: Request, objective: Objective) -> Grid:
     if request.lambdas is not None:
-        given = jnp.atleast_1d(request.lambdas)
-        order = jnp.argsort(-given)
-        return Grid(given[order], jnp.argsort(order))
-    low = request.lambda_min_ratio
-    if low is None:
-        low = jnp.where(_n_observations(request) < request.X.shape[1], 1e-2, 1e-4)
-    steps = jnp.linspace(0, 1, request.n_lambdas, dtype=request.X.dtype)
-    return Grid(_lambda_max(request, objective) * low**steps, None)
+        return given_grid(request.lambdas)
+    return automatic_grid(request, objective, _null_score(request, objective))
 
 
-def _n_observations(request: Request) -> Array | int:
-    """Whole weights count as repeated rows, and rows of weight 0 as absent."""
-    weights = request.weights
-    if weights is None:
-        return len(request.y)
-    return jnp.where((weights == jnp.round(weights)).all(), weights, weights > 0).sum()
-
-
-def _lambda_max(request: Request, objective: Objective) -> Array:
-    """The least lambda at which every penalised coefficient is 0, bounds aside."""
-    problem, penalty, penalised = objective.problem, objective.penalty, objective.lasso_weight > 0
-    score = problem.null_score
-    if request.penalty_factor is not None:
-        null_model = objective._replace(penalty=penalty.exclude(penalised))
-        method = strategy.method(dataclasses.replace(request, solver="auto"))
-        lambdas, max_iter = jnp.zeros(1, score.dtype), jnp.int32(method.MAX_ITER)
-        null = control.constant(
-            lambda: _iterate(request, method.solve, null_model, lambdas, max_iter)
-        )
-        score = problem.score(differentiable(request, null_model, lambdas, null.coef)[0])
-    score = jnp.where(objective.eligible & penalised, penalty.magnitude(score), 0)
-    top = ratio(score, objective.lasso_weight).max()
-    # With nothing left to explain, every lambda gives the same fit; any positive grid will do.
-    top = jnp.where(score.max() > 16 * eps(score), top, 1 / objective.scaling.l1_unit)
-    return top * (1 + 4 * eps(score)) / jnp.maximum(request.l1_ratio, 1e-3)
+def _null_score(request: Request, objective: Objective) -> Array:
+    """The score once the unpenalised columns alone are fitted."""
+    problem, penalty = objective.problem, objective.penalty
+    if request.penalty_factor is None:
+        return problem.null_score
+    null_model = objective._replace(penalty=penalty.exclude(objective.lasso_weight > 0))
+    method = strategy.method(dataclasses.replace(request, solver="auto"))
+    lambdas, max_iter = jnp.zeros(1, penalty.l1.dtype), jnp.int32(method.MAX_ITER)
+    null = control.constant(lambda: _iterate(request, method.solve, null_model, lambdas, max_iter))
+    return problem.score(differentiable(request, null_model, lambdas, null.coef)[0])
 
 
 def _iterate(

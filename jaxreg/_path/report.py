@@ -12,7 +12,8 @@ from jaxreg._model.data import Data
 from jaxreg._model.design import mean_and_variance
 from jaxreg._model.glm import GlmProblem
 from jaxreg._model.least_squares import LeastSquares
-from jaxreg._path.driver import Fit, Grid
+from jaxreg._path.driver import Fit
+from jaxreg._path.grid import Grid
 from jaxreg._path.objective import Objective, user_fit
 from jaxreg._path.request import Request
 from jaxreg._path.result import Path, RidgePath

@@ -15,6 +15,7 @@ from jaxreg._base.sparse import SparseMatrix
 from jaxreg._base.status import Status
 from jaxreg._families import Family, as_family
 from jaxreg._model.problems import is_least_squares
+from jaxreg._model.shared_moments import SharedMoments
 
 FIRST_ORDER = ("coordinate", "proximal_gradient")
 SOLVERS = ("auto", "active_set", *FIRST_ORDER)
@@ -41,7 +42,7 @@ RULES = (
 
 @pytree
 class Request:
-    X: Array | SparseMatrix
+    X: Any  # an array or a `SparseMatrix`
     y: Array
     family: Family
     weights: Array | None
@@ -62,6 +63,7 @@ class Request:
     glmnet_scaling: bool = static()
     solver: str = static()
     mend: bool = static(default=True)  # see `strategy.may_need_mending`
+    shared: SharedMoments | None = None  # see `sharing`
 
     def with_l1_ratio(self, l1_ratio: Any) -> "Request":
         ratio = inputs.as_dtype(inputs.scalar("l1_ratio", l1_ratio), self.X.dtype)

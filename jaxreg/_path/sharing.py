@@ -1,0 +1,59 @@
+"""A batch of least-squares fits to one X and one set of weights forms its Gram matrix once."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._base import control
+from jaxreg._base.program import Program
+from jaxreg._model.data import Data, Rows, mean_size
+from jaxreg._model.moments import Moments
+from jaxreg._model.shared_moments import Border, SharedMoments, borders_by_block, moments_by_block
+from jaxreg._path.request import Request
+from jaxreg._path.strategy import uses_moments
+
+
+def _of_x(X: Array, weights: Array | None, blocks: Rows) -> tuple[Array, Array, Moments]:
+    data = Data.of(X, jnp.zeros_like(X[:, 0]), weights)
+    return data.weights, data.size[:-1], moments_by_block(data, blocks)
+
+
+_OF_X = Program(_of_x)
+
+
+def _of_responses(
+    X: Array, ys: Array, blocks: Rows, weights: Array, x_size: Array, of_x: Moments
+) -> tuple[Array, Border]:
+    def of_response(y: Array) -> tuple[Array, Border]:
+        size = jnp.append(x_size, mean_size(y, weights))
+        return size, borders_by_block(Data(X, y, weights, size), blocks, of_x, x_size)
+
+    return control.each(of_response, ys, entries=len(X) // 16 + 1)
+
+
+_OF_RESPONSES = Program(_of_responses)
+
+
+def with_shared_gram(
+    batched: Request, request: Request, blocks: Rows | None = None
+) -> tuple[Request, Request] | None:
+    """`batched` and `request` with the moments of `blocks`, or of all rows, if shareable."""
+    if any(jax.tree.leaves((batched.X, batched.weights))) or not uses_moments(request):
+        return None
+    n = len(request.X)
+    blocks = blocks or Rows(None, jnp.zeros(1, jnp.int32), jnp.full(1, n, jnp.int32), n)
+    weights, x_size, of_x = _OF_X(request.X, request.weights, blocks)
+    ys = jnp.atleast_2d(request.y)
+    if request.offset is not None:
+        ys = ys - (
+            request.offset.reshape(len(request.offset), -1) if batched.offset else request.offset
+        )
+    own = _OF_RESPONSES(request.X, ys, blocks, weights, x_size, of_x)
+    differ = bool(batched.y or batched.offset)
+    size, border = own if differ else jax.tree.map(lambda values: values[0], own)
+    shared = SharedMoments(size, of_x, border)
+    flags = jax.tree.map(lambda _: differ, shared)
+    flags = dataclasses.replace(flags, of_x=jax.tree.map(lambda _: False, of_x))
+    return dataclasses.replace(batched, shared=flags), dataclasses.replace(request, shared=shared)
