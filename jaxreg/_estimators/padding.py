@@ -25,6 +25,8 @@ def n_rows(n: int, p: int) -> int:
     if max(n, _FEWEST_ROWS) * max(p, 1) <= _SMALL:
         return max(1 << (n - 1).bit_length(), _FEWEST_ROWS)
     step = max((1 << max(n, 1).bit_length() - 1) // (4 if n * p <= _LARGE else 16), 1)
+    # Strides that are multiples of a large power of two collide in the cache, and cost a fifth.
+    step -= 8 * (step >= 128)
     return -(-n // step) * step
 
 
