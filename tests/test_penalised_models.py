@@ -72,11 +72,11 @@ def test_summaries():
 def test_new_rows_and_columns_compile_nothing():
     validated()
     with compilations() as compiled:
-        jaxreg.lasso_cv("y ~ x + z", DATA[:50]).summary()
+        narrow = jaxreg.lasso_cv("y ~ x + z", DATA[:18])
         wide = jaxreg.lasso_cv("y ~ (g + x + z + u + w)^2", DATA[:18])
     assert not compiled
     assert wide.lambdas[-1] / wide.lambdas[0] == pytest.approx(1e-2)
-    assert validated().lambdas[-1] / validated().lambdas[0] == pytest.approx(1e-4)
+    assert narrow.lambdas[-1] / narrow.lambdas[0] == pytest.approx(1e-4)
 
 
 def test_fold_labels_follow_the_rows():

@@ -37,7 +37,7 @@ def may_pad_columns(options: Mapping[str, Any]) -> bool:
 
 
 def path(sample: Sample, lambdas: Any, options: dict[str, Any]) -> Path:
-    options = _by_row(sample) | _with_grid(sample, lambdas, options)
+    options = _by_row(sample) | _checked(options)
     return _trimmed(compute(elastic_net, lent(sample.X), sample.y, lambdas, **options), sample.p)
 
 
@@ -50,7 +50,7 @@ def cross_validation(
         scheme = Padded(scheme, sample.n)
     else:
         sample = sample.trimmed()
-    options = _by_row(sample) | _with_grid(sample, lambdas, options)
+    options = _by_row(sample) | _checked(options)
     result = compute(elastic_net_cv, lent(sample.X), sample.y, lambdas, folds=scheme, **options)
     return _trimmed_cv(result, sample)
 
@@ -59,17 +59,12 @@ def _by_row(sample: Sample) -> dict[str, Any]:
     return {"family": sample.family, "weights": lent(sample.weights), "offset": sample.offset}
 
 
-def _with_grid(sample: Sample, lambdas: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """The grid's default depends on the number of columns, which padding must not change."""
+def _checked(options: dict[str, Any]) -> dict[str, Any]:
     if "alpha" in options:
         raise TypeError(
             "There is no option called 'alpha'. glmnet's is l1_ratio; scikit-learn's is lambdas."
         )
-    if lambdas is not None or options.get("lambda_min_ratio") is not None:
-        return options
-    weights = sample.weights
-    n = weights.sum() if (weights == np.round(weights)).all() else np.count_nonzero(weights)
-    return options | {"lambda_min_ratio": 1e-2 if n < sample.p else 1e-4}
+    return options
 
 
 def _trimmed(path: Path, p: int) -> Path:
