@@ -49,6 +49,40 @@ def fit_and_check(name, seed, n, p, *, awkward, l1_ratio=0.8, bounded=True, **se
 def test_default_solver_on_awkward_designs(name):
     for seed in range(12):
         fit_and_check(name, seed, 40, 12, awkward=True, l1_ratio=[0.5, 0.999][seed % 2])
+    check_invariance(name)
+
+
+def check_invariance(name, **settings):
+    """Order, units and repeats change nothing. The shapes are those of `fit_and_check`."""
+    kind, rng, n, p = name.split()[-1], np.random.default_rng(7), 40, 12
+    X, lambdas = rng.normal(size=(n, p)), np.geomspace(0.3, 0.02, 15)
+    y, offset = response_for(kind, rng, X), rng.normal(size=n) / 3
+    offset = offset[:, None] * [1, 0, -1] if kind in ("multinomial", "mgaussian") else offset
+    factors, upper = rng.uniform(0.3, 3, p), rng.choice([0.1, np.inf], p)
+
+    def coef(rows, weights, columns, units):
+        by_column = {"penalty_factor": factors[columns], "upper": upper[columns] / units}
+        fit = jaxreg.elastic_net(
+            (X[rows][:, columns] + 3) * units,
+            y[rows],
+            lambdas,
+            family=FAMILIES[name],
+            l1_ratio=0.8,
+            weights=weights,
+            offset=offset[rows],
+            lower=np.full(p, -np.inf),
+            **by_column,
+            **settings,
+        )
+        return (np.moveaxis(fit.coef, 1, -1) * units)[..., np.argsort(columns)]
+
+    counts = rng.permutation(np.tile([0, 1, 1, 2], n // 4))
+    weighted = coef(np.arange(n), counts, np.arange(p), np.ones(p))
+    rows, units = rng.permutation(np.repeat(np.arange(n), counts)), 10 ** rng.uniform(-6, 6, p)
+    assert weighted[-1].any()
+    np.testing.assert_allclose(
+        coef(rows, np.ones(n), rng.permutation(p), units), weighted, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("solver", ["coordinate", "proximal_gradient"])
@@ -56,6 +90,7 @@ def test_default_solver_on_awkward_designs(name):
 def test_first_order_solvers(name, solver):
     for seed in range(3):
         fit_and_check(name, seed, 40, 12, awkward=False, solver=solver)
+    check_invariance(name, solver=solver)
 
 
 @pytest.mark.parametrize(

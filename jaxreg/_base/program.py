@@ -16,6 +16,7 @@ from jaxreg._base import control, implicit, shards
 from jaxreg._base.code_memory import evictable, make_room
 from jaxreg._base.inputs import any_traced, as_dtype
 from jaxreg._base.numeric import entry
+from jaxreg._base.status import Status
 
 R = TypeVar("R")
 
@@ -30,6 +31,17 @@ _probe = jax.jit(lambda: 0)
 def is_plain_call(*args: Any) -> bool:
     """Whether the arguments are concrete, and no `jit` or loop is being traced around the call."""
     return not any_traced(args) and not any_traced(_probe())
+
+
+def mended_if_need_be(fit: Callable[[bool], Any], hopeful: bool) -> Any:
+    """`fit(mend)`. Code for rare repairs is up to half of the compile time, so a `hopeful` plain
+    call first tries without it.
+    """
+    if hopeful:
+        result = fit(False)
+        if not (np.asarray(result.status) == Status.NOT_CONVERGED).any():
+            return result
+    return fit(True)
 
 
 class Program(Generic[R]):

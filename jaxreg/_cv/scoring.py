@@ -39,12 +39,11 @@ class Trained(NamedTuple):
 
 
 def scores_each_row(request: Request, data: Data, plan: Plan) -> Array:
-    """Whether the standard error comes from single rows: as in glmnet, when folds are tiny."""
+    """Whether the standard error comes from single rows."""
     splits = plan.splits
     if splits is None or not is_by_row(plan.measure, request.family):
         return jnp.bool_(splits is None)
-    size = (splits.held_out[1] - splits.held_out[0]) / splits.count
-    return (size * (data.weights > 0).mean() < 3) | (splits.count == 1)
+    return splits.are_too_small((data.weights > 0).mean())
 
 
 def predictor(request: Request, scaling: Scaling, coef: Array, chunk: Chunk) -> Array:

@@ -32,6 +32,14 @@ class Splits:
         start, stop = entry(self.test, split)
         return Rows(self.order, start, stop, self.typical, self.largest)
 
+    def are_too_small(self, present: Array | float = 1.0) -> Array:
+        """Whether a standard error must come from single rows: as in glmnet, when folds are tiny.
+
+        `present` is the share of the rows that have a positive weight.
+        """
+        held_out = self.held_out[1] - self.held_out[0]
+        return (held_out * present < 3 * self.count) | (self.count == 1)
+
     def blocks(self) -> Rows | None:
         """The rows between the `edges`, with a vector of starts and one of stops."""
         if self.edges is None:

@@ -11,7 +11,7 @@ from jax import Array
 from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
 from jaxreg._base.numeric import present, ratio
-from jaxreg._base.program import Program, is_plain_call
+from jaxreg._base.program import Program, is_plain_call, mended_if_need_be
 from jaxreg._base.rules import first_broken
 from jaxreg._base.status import Status
 from jaxreg._inference import least_squares
@@ -106,9 +106,9 @@ def ols(
     """
     design = inputs.matrix("X", X)
     sample = Sample.of(design, responses(y, len(design)), weights, None, intercept)
-    # Mending is rare, and half of the compile time. A plain call can look at the status first.
-    fit = _HOPEFUL(sample) if is_plain_call(sample) and len(design) > design.shape[1] else None
-    if fit is None or int(fit.status) == Status.NOT_CONVERGED:
-        fit = _COMPLETE(sample)
+    fit = mended_if_need_be(
+        lambda mend: (_COMPLETE if mend else _HOPEFUL)(sample),
+        hopeful=is_plain_call(sample) and len(design) > design.shape[1],
+    )
     raise_if_bad(fit.status, LEAST_SQUARES_RULES, vars(sample))
     return fit

@@ -82,8 +82,7 @@ def _cross_validate(X: Array, y: Array, plan: _Plan) -> NeighboursCV:
 
     empty = Tally.empty(plan.ks.astype(y.dtype))
     by_row, by_split = lax.fori_loop(jnp.int32(0), splits.count, add, (empty, empty))
-    tiny_folds = splits.held_out[1] - splits.held_out[0] < 3 * splits.count
-    tally = select(tiny_folds | (splits.count == 1), by_row, by_split)
+    tally = select(splits.are_too_small(), by_row, by_split)
 
     sound = splits.valid & (splits.test[0, 1] - splits.test[0, 0] < len(y))
     bad = jnp.where((neighbours.status == Status.OK) & ~sound, Status.BAD_FOLDS, neighbours.status)

@@ -12,6 +12,7 @@ from jax import Array
 from jaxreg._base import control, implicit
 from jaxreg._base.rules import first_broken
 from jaxreg._base.status import Status
+from jaxreg._derivatives import hat_matrix, sensitivity
 from jaxreg._model.data import Data, Rows
 from jaxreg._model.gram import GramProblem, gram_problem
 from jaxreg._model.least_squares import LeastSquares
@@ -24,10 +25,8 @@ from jaxreg._path.request import Request
 from jaxreg._solvers import (
     active_set,
     dual_newton,
-    hat_matrix,
     proximal_gradient,
     reduction,
-    sensitivity,
     spectral,
     working_set,
 )

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg._base.inputs import any_traced
-from jaxreg._base.program import Program, is_plain_call
+from jaxreg._base.program import Program, is_plain_call, mended_if_need_be
 from jaxreg._base.rules import raise_if_broken
 from jaxreg._base.status import Status, warn
 from jaxreg._path.request import FIRST_ORDER, Request
@@ -25,12 +25,10 @@ R = TypeVar("R", bound=_Result)
 
 
 def run(program: Program[R], request: Request, *rest: Any) -> R:
-    # The code that mends a first attempt is seldom needed, and is a third of the compile time. A
-    # plain call can look at the status first.
-    hopeful = may_need_mending(request) and is_plain_call(request, rest)
-    result = program(dataclasses.replace(request, mend=not hopeful), *rest)
-    if hopeful and (np.asarray(result.status) == Status.NOT_CONVERGED).any():
-        result = program(request, *rest)
+    result = mended_if_need_be(
+        lambda mend: program(dataclasses.replace(request, mend=mend), *rest),
+        hopeful=may_need_mending(request) and is_plain_call(request, rest),
+    )
     _announce(request, result.lambdas, result.status)
     return result
 

@@ -15,12 +15,12 @@ from jax import Array, lax
 from jaxreg._base import control
 from jaxreg._base.numeric import entry, eps, power_of_two
 from jaxreg._base.reductions import max_abs
+from jaxreg._derivatives import preconditioners
+from jaxreg._derivatives.conjugate import conjugate_gradients
+from jaxreg._derivatives.optimum import Optimum
+from jaxreg._derivatives.preconditioners import Operator
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.problems import on_columns
-from jaxreg._solvers import preconditioners
-from jaxreg._solvers.conjugate import conjugate_gradients
-from jaxreg._solvers.optimum import Optimum
-from jaxreg._solvers.preconditioners import Operator
 
 _WINDOW = 20  # lambdas, where a product is a pass over the rows
 _GRAM_WINDOW = 128

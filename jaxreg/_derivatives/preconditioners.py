@@ -13,10 +13,10 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxreg._base.numeric import eps, matmul, once, ratio
+from jaxreg._derivatives.optimum import Optimum
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.least_squares import LeastSquares
 from jaxreg._model.penalty import Penalty
-from jaxreg._solvers.optimum import Optimum
 
 Operator: TypeAlias = Callable[[Array], Array]  # on (k, p)
 

@@ -1,4 +1,4 @@
-"""How the optimum moves with its problem, whichever solver found it.
+"""The implicit rule for penalised fits.
 
 The coefficients that are at 0 or at a bound stay there. On the others the objective is smooth,
 and its gradient stays 0.
@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._base import control, implicit
+from jaxreg._derivatives import tangent_system
+from jaxreg._derivatives.optimum import Optimum
 from jaxreg._model.penalty import Penalty
 from jaxreg._model.problems import Problem
-from jaxreg._solvers import tangent_system
-from jaxreg._solvers.optimum import Optimum
 
 
 def _at(free: Array, given: Optimum) -> Optimum:

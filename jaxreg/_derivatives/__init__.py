@@ -1,0 +1,1 @@
+"""How a penalised fit moves with its problem, whichever solver found it."""
