@@ -23,7 +23,11 @@ matplotlib.use("agg")
         (
             "penalised",
             ["lasso.png", "ridge-and-roc.png"],
-            [r"'bmi': 522\.[01]", r"min +\S+ +(299|300)\d +\S+ +10 +\d\.\d\d +5", r"lambda_1se: 1[34]\d of 142"],
+            [
+                r"'bmi': 522\.[01]",
+                r"min +\S+ +(299|300)\d +\S+ +10 +\d\.\d\d +5",
+                r"lambda_1se: 1[34]\d of 142",
+            ],
         ),
     ],
 )

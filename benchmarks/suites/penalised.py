@@ -51,7 +51,7 @@ def _lambda_max(X: np.ndarray, y: np.ndarray, family: str) -> float:
     return _size(score, family).max()
 
 
-def _with_settings(X: np.ndarray, y: np.ndarray, family: str, l1_ratio: float, rng) -> Arrays:
+def with_settings(X: np.ndarray, y: np.ndarray, family: str, l1_ratio: float, rng) -> Arrays:
     """Add folds and glmnet's grids, which end where it ends the first; 100 long without R."""
     (n, p), count = X.shape[1:], 100
     if l1_ratio > 0 and n * p < 10**8:
@@ -72,7 +72,7 @@ def simulated(seed, *, family, n, p, l1_ratio=1.0, batch=1, correlation=0.5) -> 
     rng = np.random.default_rng(seed)
     X = np.stack([designs.design(rng, n, p, correlation) for _ in range(batch)])
     y = np.stack([designs.response(rng, x, family) for x in X])
-    return _with_settings(X, y, family, l1_ratio, rng)
+    return with_settings(X, y, family, l1_ratio, rng)
 
 
 def real(seed, *, family) -> Arrays:
@@ -84,7 +84,7 @@ def real(seed, *, family) -> Arrays:
         products = [X[:, i] * X[:, j] for i in range(10) for j in range(i + 1) if (i, j) != (1, 1)]
         X, y = np.column_stack([X, *products]), designs.standardised(y)
     rng = np.random.default_rng(seed)
-    return _with_settings(designs.standardised(X)[None], 1.0 * y[None], family, 1.0, rng)
+    return with_settings(designs.standardised(X)[None], 1.0 * y[None], family, 1.0, rng)
 
 
 def ours(data: Arrays, *, family="gaussian", cv=True, jit=False, leave_one_out=False) -> Call:
