@@ -130,6 +130,7 @@ def test_a_new_strength_does_not_recompile():
     "optimizer, penalties, error, message",
     [
         (optax.scale_by_adam(), Penalty(1), ValueError, "cannot be measured"),
+        (optax.rprop(0.1), Penalty(1), ValueError, "cannot be measured"),
         (optax.adadelta(1.0), Penalty(1), ValueError, "cannot be measured"),
         (optax.lbfgs(), Penalty(1), ValueError, "cannot be measured"),
         (optax.adam, Penalty(1), TypeError, "optimizer must be"),

@@ -105,6 +105,15 @@ def test_ridge_through_the_origin_with_an_offset():
         sums.ridge_cv()
 
 
+def test_fewer_rows_than_columns():
+    sums = jaxreg.moments(X[:4], y[:4], offset=0, folds=None)
+    lambdas = np.asarray(sums.ridge(intercept=False, standardize=False).lambdas)
+    np.testing.assert_allclose(lambdas[-1] / lambdas[0], 1e-2)
+    fit = jaxreg.moments(X[:4], y[:4], folds=3).ols()
+    assert fit.rank == 4 and np.isnan(fit.se).all() and np.isnan(fit.params)[4:].all()
+    np.testing.assert_allclose(fit.predict(X[:4]), y[:4])
+
+
 def test_several_responses_through_the_origin():
     Y = np.column_stack([y, X[:, 4]])
     fit = jaxreg.moments(X[:, :4], Y, folds=3).ols(intercept=False)

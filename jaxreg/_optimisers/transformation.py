@@ -27,7 +27,7 @@ _PROBE = 2.0**-50  # its square is still a normal float32
 
 
 class ProximalState(NamedTuple):
-    inner: Any  # the optimiser's own state, which is complex for the penalised leaves
+    inner: Any  # the optimiser's own state, in which the penalised leaves' momentum is complex
     penalties: tuple[Penalty | None, ...]  # one for each leaf of the parameters
 
 
@@ -64,15 +64,13 @@ def proximal(
         if not any(checked):
             raise ValueError("penalties puts a Penalty on none of the parameters.")
         checked = _with_known_steps(optimizer, params, checked)
-        return ProximalState(inner.init(_probed(params, checked, 0.0)), checked)
+        return ProximalState(_initial_state(inner, params, checked), checked)
 
     def update(gradients: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
         if params is None:
             raise ValueError("A proximal step needs the parameters: update(grads, state, params).")
         chosen = state.penalties
-        moves, inner_state = inner.update(
-            _probed(gradients, chosen, _PROBE), state.inner, _probed(params, chosen, 0.0), **extra
-        )
+        moves, inner_state = inner.update(_probed(gradients, chosen), state.inner, params, **extra)
 
         def finish(penalty: Penalty | None, start: Array, move: Array) -> Array:
             if penalty is None:
@@ -105,13 +103,25 @@ def _spread(penalties: Any, params: Any, where: str) -> Any:
     )
 
 
-def _probed(tree: Any, penalised: tuple[Any, ...], probe: float) -> Any:
+def _probed(tree: Any, penalised: tuple[Any, ...], probe: float = _PROBE) -> Any:
     def with_probe(leaf: Array) -> Array:
         real = jnp.asarray(leaf, inputs.float_dtype(jnp.asarray(leaf)))
         return jax.lax.complex(real, jnp.full_like(real, probe))
 
     chosen = iter(penalised)
     return jax.tree.map(lambda leaf: with_probe(leaf) if next(chosen) else leaf, tree)
+
+
+def _initial_state(optimizer: Any, params: Any, penalised: tuple[Any, ...]) -> Any:
+    """Complex only where the probe gets to, as complex roots and quotients are slow."""
+    state, gradients = optimizer.init(params), jax.eval_shape(lambda: _probed(params, penalised))
+    try:
+        after = jax.eval_shape(optimizer.update, gradients, state, params)[1]
+    except TypeError:  # a branch inside it needs the types to stay as they are
+        return optimizer.init(_probed(params, penalised, 0.0))
+    return jax.tree.map(
+        lambda x, new: x.astype(new.dtype) if jnp.iscomplexobj(new) else x, state, after
+    )
 
 
 def _with_known_steps(optimizer: Any, params: Any, penalties: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -121,7 +131,7 @@ def _with_known_steps(optimizer: Any, params: Any, penalties: tuple[Any, ...]) -
     refusal = (
         "This optimizer's step size cannot be measured, so a proximal step would minimise the "
         "wrong objective. SGD, Adam, RMSProp and their like work, with their learning rate. Put "
-        "optax.clip before jaxreg.proximal, and MultiSteps or inject_hyperparams around it."
+        "optax.clip before jaxreg.proximal, and MultiSteps around it."
     )
     try:
         with jax.ensure_compile_time_eval():
@@ -142,13 +152,17 @@ def _with_known_steps(optimizer: Any, params: Any, penalties: tuple[Any, ...]) -
 def _is_measurable(optimizer: Any, structure: Any, kinds: Any, penalised: Any) -> Array:
     """On small arrays with a steady gradient, each update must be its step size times that."""
     slopes = [np.resize([0.3, -0.7, 0.05], (2,) * ndim).astype(dtype) for ndim, dtype in kinds]
-    gradients = _probed(jax.tree.unflatten(structure, slopes), penalised, _PROBE)
-    params = jax.tree.map(jnp.zeros_like, gradients)
+    gradients = _probed(jax.tree.unflatten(structure, slopes), penalised)
+    params = jax.tree.unflatten(structure, map(jnp.zeros_like, slopes))
+    # One that is not written for complex parameters raises here.
+    jax.eval_shape(lambda: optimizer.update(gradients, optimizer.init(gradients), gradients))
 
     def step(state: Any, _: None) -> Any:
         return optimizer.update(gradients, state, params)[::-1]
 
-    moves = jax.tree.leaves(jax.lax.scan(step, optimizer.init(params), length=3)[1])
+    moves = jax.tree.leaves(
+        jax.lax.scan(step, _initial_state(optimizer, params, penalised), length=3)[1]
+    )
     fits = []
     for slope, move, chosen in zip(slopes, moves, penalised, strict=True):
         size = -move.imag / _PROBE

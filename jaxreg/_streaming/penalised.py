@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxreg._base import control, inputs
 from jaxreg._base.inputs import ArrayLike
-from jaxreg._base.numeric import eps, ratio
+from jaxreg._base.numeric import diagonal, eps, ratio
 from jaxreg._base.program import Program
 from jaxreg._base.status import Status
 from jaxreg._cv.api import elastic_net_cv
@@ -41,7 +41,7 @@ class _Equivalent(NamedTuple):
     weights: Array
     origin: Array  # (q,) taken off [X, Y], so that huge means cost no digits
     null_mse: Array  # () of the first response
-    lambda_min_ratio: Array  # () the default, which depends on the true number of rows
+    is_wide: Array  # () whether there were fewer rows than columns that vary
 
 
 def _square_root(scatter: Array) -> Array:
@@ -78,14 +78,14 @@ def _equivalent(sums: Sums, by_fold: bool, centred: bool) -> _Equivalent:
         values = _rows(whole.weight, (whole.anchor - origin) + whole.shift, sums.root, count)
     values = values.reshape(-1, len(origin)) * sums.unit
     mean = (whole.anchor - origin + whole.shift)[p]
-    size = jnp.where(sums.whole_weights, whole.weight, sums.n_obs)
+    size = jnp.where(sums.whole_weights, whole.weight, sums.n_obs)  # whole weights repeat rows
     return _Equivalent(
         X=values[:, :p],
         y=values[:, p] if len(origin) == p + 1 else values[:, p:],
         weights=jnp.repeat(weights, count),
         origin=origin * sums.unit,
         null_mse=(whole.scatter[p, p] / whole.weight + mean**2) * sums.unit[p] ** 2,
-        lambda_min_ratio=jnp.where(size < p - 0.5, 1e-2, 1e-4).astype(values.dtype),
+        is_wide=size + 0.5 < jnp.count_nonzero(diagonal(whole.scatter)[:p]),
     )
 
 
@@ -106,11 +106,12 @@ def _prepare(
     centred = inputs.flag("intercept", options.get("intercept", True))
     rows = _program(by_fold, centred)(sums)
     options = options | {"family": family, "weights": rows.weights}
-    if options.get("lambda_min_ratio") is None:
-        options["lambda_min_ratio"] = rows.lambda_min_ratio
+    if options.get("lambda_min_ratio") is None and not inputs.any_traced(rows) and rows.is_wide:
+        options["lambda_min_ratio"] = 1e-2  # the default, had the fit seen how few the rows are
     return rows, options, centred
 
 
+@jax.jit
 def _status(sums: Sums, status: Array) -> Array:
     return jnp.where(sums.status == Status.OK, status, sums.status)
 
@@ -156,7 +157,7 @@ def cross_validation(
         return result and dataclasses.replace(
             result,
             path=_restore(result.path, sums, rows, centred),
-            status=jax.jit(_status)(sums, result.status),
+            status=_status(sums, result.status),
             candidates=restored(result.candidates),
         )
 

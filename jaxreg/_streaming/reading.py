@@ -15,6 +15,7 @@ from jaxreg._base.inputs import ArrayLike
 from jaxreg._base.program import Program, is_plain_call
 from jaxreg._base.rules import raise_if_broken
 from jaxreg._inference.sample import responses
+from jaxreg._streaming.devices import aligned_empty
 from jaxreg._streaming.result import Moments
 from jaxreg._streaming.sums import RULES, Block, of_block
 
@@ -152,17 +153,14 @@ def _block_rows(p: int) -> int:
     return min(max((2**21 if control.on_cpu() else 2**25) // p, 16 * p), 2**16, 2**28 // p)
 
 
-def _zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Aligned, so that XLA's CPU runtime needs no copy."""
-    return inputs.as_dtype(np.broadcast_to(np.zeros((), dtype), shape), dtype)
-
-
 def _blocks(chunks: Iterable[Columns], n_folds: int) -> Iterator[Block]:
     """The same rows, cut anew. All blocks have one shape, so one program serves any chunks."""
     start, filled, first, dtype = 0, 0, None, None
     room: Columns = {}
 
     def block() -> Block:
+        for values in room.values():
+            values[filled:] = 0
         order, edges = _by_fold(room["folds"][:filled], n_folds, len(room["X"]))
         return Block(room["X"], room["y"], room["weights"], room.get("offset"), order, edges)
 
@@ -180,7 +178,9 @@ def _blocks(chunks: Iterable[Columns], n_folds: int) -> Iterator[Block]:
             if rows["X"].dtype.kind == "f" and inputs.float_dtype(rows["X"], rows["y"]) > dtype:
                 raise ValueError(f"The chunk at row {start:,} is in float64; the first, {dtype}.")
             if not filled:  # fresh memory, as XLA may still be reading the last block
-                room = {name: _zeros((size, *x.shape[1:]), dtype) for name, x in rows.items()}
+                room = {
+                    name: aligned_empty((size, *x.shape[1:]), dtype) for name, x in rows.items()
+                }
             with np.errstate(over="ignore"):  # what overflows is reported as infinite
                 for name, values in rows.items():
                     room[name][filled : filled + stop - at] = values

@@ -16,7 +16,7 @@ from jax.sharding import Mesh
 from jaxreg._base import control, inputs
 from jaxreg._base.program import is_plain_call
 from jaxreg._base.status import Status, warn
-from jaxreg._streaming.devices import as_mesh
+from jaxreg._streaming.devices import aligned_empty, as_mesh
 from jaxreg._studies import memory as memories
 from jaxreg._studies.arguments import InAxes, sort_arguments
 from jaxreg._studies.checkpoint import Checkpoint
@@ -149,9 +149,7 @@ def _room_for(member: Member, size: int) -> list[np.ndarray]:
             f"The results of {size:,} members take {needed / 1e9:,.1f} GB, more than this machine "
             "has. Return less from the function, such as .coef in place of the whole fit."
         )
-    # `as_dtype` aligns its copy, which XLA's CPU runtime then takes over without another.
-    zeros = (np.broadcast_to(np.zeros((), x.dtype), (size, *x.shape)) for x in member.outputs)
-    return [inputs.as_dtype(x, x.dtype) for x in zeros]
+    return [aligned_empty((size, *x.shape), x.dtype) for x in member.outputs]
 
 
 def _warn_of_failures(result: Any, size: int) -> None:

@@ -1,6 +1,7 @@
 """The compiled program that computes one chunk of members, with a share on each device."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from jaxreg._base.code_memory import evictable, make_room
 from jaxreg._base.inputs import as_dtype
 from jaxreg._base.numeric import entry, with_entry
 from jaxreg._base.program import _CPU_OPTIONS, _cores
+from jaxreg._streaming.devices import aligned_empty
 from jaxreg._studies import memory
 from jaxreg._studies.member import Member, canonical_dtype, nbytes
 
@@ -88,8 +90,7 @@ class Engine:
         else:
             self.capacity = -(-min(chunk_size, len(batch[0])) // self.n_devices)
         while True:
-            self._compiled = self._compile()
-            need = self._bytes_per_chunk()
+            self._compiled, need = self._compile()
             if need * self.threads <= budget or self.capacity == 1 or chunk_size is not None:
                 break
             self.capacity = max(self.capacity * budget // (need * self.threads) * 3 // 4, 1)
@@ -108,7 +109,9 @@ class Engine:
         width = self.n_devices * streams
         return -(-size // (width * -(-size // (width * most))))
 
-    def _compile(self) -> Any:
+    def _compile(self) -> tuple[Any, int]:
+        """The program, and the bytes that it takes on one device beside the shared arrays."""
+
         def like(x: Any, shape: tuple[int, ...], sharding: NamedSharding) -> Any:
             return jax.ShapeDtypeStruct(shape, canonical_dtype(x), sharding=sharding)
 
@@ -139,32 +142,37 @@ class Engine:
         ).compile()
         if len(_programs) >= _PROGRAMS_KEPT:
             del _programs[next(iter(_programs))]
-        _programs[key] = compiled
-        return compiled
-
-    def _bytes_per_chunk(self) -> int:
-        """On one device, beyond the shared arrays."""
-        usage = self._compiled.memory_analysis()
+        usage: Any = compiled.memory_analysis()
         own = sum(nbytes(x) // len(x) for x in self._batch) * self.capacity
-        return own + usage.temp_size_in_bytes + usage.output_size_in_bytes
+        _programs[key] = compiled, own + usage.temp_size_in_bytes + usage.output_size_in_bytes
+        return _programs[key]
 
     def _place(self, x: Any, sharding: NamedSharding) -> Array:
         if isinstance(x, Array) and not self._mesh.is_multi_process:
             return jax.device_put(x, sharding)
-        host = as_dtype(np.asarray(x), canonical_dtype(x))
-        return jax.make_array_from_callback(host.shape, sharding, lambda index: host[index])
+        return _from_host(as_dtype(np.asarray(x), canonical_dtype(x)), sharding)
+
+    def _shares(self, x: Any, edges: np.ndarray) -> Array:
+        """The members between each two edges, at the front of one device's places."""
+        if not self.in_turn:
+            # Spare places repeat a real member, which cannot keep a solver going for longer.
+            members = np.minimum(edges[:-1, None] + np.arange(self.capacity), edges[-1] - 1)
+            return self._place(x[members.ravel()], self._by_member)
+        host = aligned_empty((self.n_devices * self.capacity, *x.shape[1:]), canonical_dtype(x))
+        for k, (start, stop) in enumerate(itertools.pairwise(edges)):
+            host[k * self.capacity :][: stop - start] = x[start:stop]
+        return _from_host(host, self._by_member)
 
     def run(self, start: int, stop: int) -> list[np.ndarray]:
         """The results of members `start` to `stop`. May be called from any thread."""
         edges = start + (stop - start) * np.arange(self.n_devices + 1) // self.n_devices
-        members = edges[:-1, None] + np.arange(self.capacity)
-        used = np.flatnonzero(members < edges[1:, None])
-        # Spare places repeat a real member, which cannot keep a solver going for longer.
-        taken: Any = np.minimum(members, stop - 1).ravel()
-        if len(used) == members.size:
-            taken = slice(start, stop)  # which spares a copy
+        counts = np.diff(edges).astype(np.int32)
         with jax.enable_x64(self._x64):  # a caller's scope does not reach other threads
-            own = [self._place(x[taken], self._by_member) for x in self._batch]
-            counts = self._place(np.diff(edges).astype(np.int32), self._by_member)
-            results = self._compiled(self._shared, own, counts)
+            own = [self._shares(x, edges) for x in self._batch]
+            results = self._compiled(self._shared, own, _from_host(counts, self._by_member))
+        used = np.flatnonzero(np.arange(self.capacity) < counts[:, None])
         return [np.asarray(x)[used if self.n_devices > 1 else slice(len(used))] for x in results]
+
+
+def _from_host(values: np.ndarray, sharding: NamedSharding) -> Array:
+    return jax.make_array_from_callback(values.shape, sharding, lambda index: values[index])

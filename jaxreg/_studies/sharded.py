@@ -6,12 +6,17 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxreg._base import control
 from jaxreg._base.code_memory import evictable
+from jaxreg._base.inputs import as_dtype
+from jaxreg._base.program import _CPU_OPTIONS, is_plain_call
 from jaxreg._streaming.devices import as_mesh
 from jaxreg._studies.arguments import InAxes, Layout, sort_arguments
+from jaxreg._studies.member import canonical_dtype
 
 R = TypeVar("R")
 
@@ -44,18 +49,19 @@ def shard_batch(
         split = PartitionSpec(*mesh.axis_names) if len(own[0]) % mesh.size == 0 else PartitionSpec()
         shared = [_placed(x, NamedSharding(mesh, PartitionSpec())) for x in shared]
         own = [_placed(x, NamedSharding(mesh, split)) for x in own]
-        return _run(function, layout, mesh, shared, own)
+        run = _OUTERMOST if control.on_cpu() and is_plain_call(shared, own) else _NESTED
+        return run(function, layout, mesh, shared, own)
 
     return sharded
 
 
 def _placed(x: Any, sharding: NamedSharding) -> Any:
     """Host arrays are left to `jit`, which sends each device its share alone."""
+    if isinstance(x, np.ndarray):
+        return as_dtype(x, canonical_dtype(x))
     return jax.device_put(x, sharding) if isinstance(x, Array) else x
 
 
-@evictable
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _run(function: Callable[..., R], layout: Layout, mesh: Mesh, shared: Any, own: Any) -> R:
     size, split = len(own[0]), PartitionSpec(*mesh.axis_names)
     if spare := -size % mesh.size:
@@ -65,3 +71,7 @@ def _run(function: Callable[..., R], layout: Layout, mesh: Mesh, shared: Any, ow
         share, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False
     )(shared, own)
     return jax.tree.map(lambda x: x[:size], results)
+
+
+_NESTED = evictable(jax.jit(_run, static_argnums=(0, 1, 2)))
+_OUTERMOST = evictable(jax.jit(_run, static_argnums=(0, 1, 2), compiler_options=_CPU_OPTIONS))

@@ -53,6 +53,9 @@ RESULTS = {
     "NeighboursCV": lambda: jaxreg.knn_cv(X, y, [1, 3], folds=4),
     "EstimationError": lambda: jaxreg.estimation_error(X, 0.0),
     "SupportRecovery": lambda: jaxreg.support_recovery(X > 0, [1, 0, 0]),
+    "Moments": lambda: jaxreg.moments(X, y, folds=2),
+    "MomentFit": lambda: jaxreg.moments(X, y, folds=2).ols(),
+    "Tuning": lambda: jaxreg.tune_penalty(X, y, LAMBDAS, factors=True, folds=4, steps=3),
     "options": lambda: [
         *(jaxreg.Gaussian(), jaxreg.Binomial(), jaxreg.Probit(), jaxreg.Poisson(), jaxreg.Gamma()),
         *(jaxreg.NegativeBinomial(2.0), jaxreg.Tweedie(1.2), jaxreg.Multinomial(3, grouped=True)),
