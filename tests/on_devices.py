@@ -7,6 +7,7 @@ import functools
 import math
 import re
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -136,14 +137,17 @@ def batches(folder):
 
 def processes(folder):
     own = slice(500) if jax.process_index() == 0 else slice(500, None)
-    data = jaxreg.shard_rows(X[own], y[own], folds=FOLDS[own])
+    data = jaxreg.shard_rows(X[own], y[own])
     assert not data["X"].is_fully_addressable
-    cv = jaxreg.ridge_cv(**data, lambdas=LAMBDAS)
-    np.testing.assert_allclose(cv.mean, list(map(ridge_error, LAMBDAS)))
-    jaxreg.save(f"{folder}/cv-{jax.process_index()}.npz", cv)
+    fit = jaxreg.ridge(**data, lambdas=0.0)
+    np.testing.assert_allclose([fit.intercept, *np.asarray(fit.coef)], least_squares())
+    jaxreg.save(f"{folder}/fit-{jax.process_index()}.npz", fit)
 
-    sums = jaxreg.moments(X[own], y[own], folds=None).across_processes()
-    np.testing.assert_allclose(sums.ols().params, least_squares())
+    stored = jaxreg.load(Path(__file__).parent / "reference/saved/Moments-1.npz")["result"]
+    mine = jax.tree.map(np.asarray, stored + stored if jax.process_index() else stored)
+    np.testing.assert_allclose(
+        mine.across_processes().sums.scatter, 3 * np.asarray(stored.sums.scatter)
+    )
 
     for _ in range(2):  # the second call only reads
         study = jaxreg.map_batch(slope, Xs, ys, chunk_size=8, checkpoint=f"{folder}/study")
@@ -153,8 +157,10 @@ def processes(folder):
 
 
 if __name__ == "__main__":
+    assert not {"optax", "tqdm"} & sys.modules.keys(), "importing jaxreg must not import these"
     check, folder, *cluster = sys.argv[1:]
     jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_disable_most_optimizations", True)  # compiling is all the time
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 2 if cluster else 4)
     if cluster:

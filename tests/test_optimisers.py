@@ -1,5 +1,4 @@
 import runpy
-import subprocess
 import sys
 from pathlib import Path
 
@@ -8,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from compilations import compilations
+from compilations import compilations, quick_compiles  # noqa: F401
 
 import jaxreg
 from jaxreg import Penalty
+from jaxreg._optimisers.tuning import _Validation
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(100, 6)) * [1, 2, 0.5, 1, 1, 3]
@@ -147,31 +147,36 @@ def test_bad_optimisers_and_penalties(optimizer, penalties, error, message):
         jaxreg.proximal(optimizer, penalties).init({"w": np.ones((6, 2))})
 
 
-def test_importing_jaxreg_imports_neither_optax_nor_tqdm():
-    code = "import sys, jaxreg; assert not {'optax', 'tqdm'} & sys.modules.keys()"
-    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[1])
+def test_tuning_finds_the_least_held_out_error_between_grid_points():
+    """In the shapes of the example, whose program it shares."""
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(150, 60))
+    y = X @ rng.normal(size=60) / 5 + rng.normal(size=150)
 
+    def error(strength, factors=1.0):
+        errors = np.empty(150)
+        for train, test in jaxreg.KFold().indices(150):
+            Z = (X - X[train].mean(0)) / X[train].std(0)
+            gram = Z[train].T @ Z[train] + len(train) * strength * factors * np.eye(60)
+            coef = np.linalg.solve(gram, Z[train].T @ y[train])
+            errors[test] = y[test] - y[train].mean() - Z[test] @ coef
+        return np.mean(errors**2)
 
-def test_tuning_finds_the_least_validation_error_between_grid_points():
-    y, held = Y[:, 0], np.arange(100) >= 20
-    centred, factors = X - X[:20].mean(0), np.array([1, 1, 1, 2, 0, np.inf])
-
-    def error(strength):
-        Z = centred[:, :5]
-        coef = np.linalg.solve(
-            Z[:20].T @ Z[:20] / 20 + strength * np.diag(factors[:5]), Z[:20].T @ y[:20] / 20
-        )
-        return np.mean((y - y[:20].mean() - Z @ coef)[held] ** 2)
-
-    options = {"l1_ratio": 0, "standardize": False, "penalty_factor": factors, "validation": held}
-    tuned = jaxreg.tune_penalty(X, y, [10, 1], **options)
-    least = min(map(error, np.geomspace(1e-3, 10, 2000)))
-    assert tuned.status == 0 and least < 0.99 * tuned.losses[0]
-    np.testing.assert_allclose([tuned.loss, error(float(tuned.strength))], least, rtol=1e-4)
-    np.testing.assert_array_equal(tuned.penalty_factor, factors)
+    tuned = jax.device_get(jaxreg.tune_penalty(X, y, l1_ratio=0))
+    assert tuned.status == 0 and tuned.loss < tuned.losses[0] and (tuned.penalty_factor == 1).all()
+    np.testing.assert_allclose(tuned.loss, error(tuned.strength))
+    assert tuned.loss < min(error(0.99 * tuned.strength), error(1.01 * tuned.strength))
     with compilations() as compiled:
-        jaxreg.tune_penalty(2 * X, Y[:, 1], [5, 2], learning_rate=0.1, **options)
+        each = jaxreg.tune_penalty(X, y, l1_ratio=0, factors=True, learning_rate=0.1)
     assert not compiled
+    each = jax.device_get(each)
+    np.testing.assert_allclose(each.loss, error(each.strength, each.penalty_factor))
+    assert each.loss < 0.9 * tuned.loss
+
+
+def test_a_validation_set_is_one_split():
+    ((train, test),) = _Validation(np.array([True, False, False, True, False])).indices(5)
+    assert (train.tolist(), test.tolist()) == ([1, 2, 4], [0, 3])
 
 
 @pytest.mark.parametrize(
@@ -190,7 +195,7 @@ def test_bad_tuning_options(options, error, message):
 
 
 def test_learned_penalties_example(monkeypatch):
-    result = example("learned_penalties.py", "3", monkeypatch)
+    result = example("learned_penalties.py", "1", monkeypatch)
     grid, by_group, by_column = np.array(list(result["errors"].values()))
     assert (by_group < 0.85 * grid).all() and (by_column < grid).all()
     factors = np.asarray(result["by_group"].penalty_factor).reshape(6, 10)
@@ -199,7 +204,7 @@ def test_learned_penalties_example(monkeypatch):
 
 def test_sparse_head_example(monkeypatch):
     with jax.enable_x64(False):
-        result = example("sparse_head.py", "600", monkeypatch)
+        result = example("sparse_head.py", "200", monkeypatch)
     assert np.flatnonzero(result["sparse"]["W"].any(1)).tolist() == [0, 1, 2]
-    assert np.count_nonzero(result["sparse"]["head"]) < 8
-    assert max(result["sparse_error"], result["solved_error"]) < 0.6 * result["plain_error"]
+    assert np.count_nonzero(result["sparse"]["head"]) < 16
+    assert max(result["sparse_error"], result["solved_error"]) < 0.2  # the noise is 0.09

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from compilations import compilations
+from compilations import compilations, quick_compiles  # noqa: F401
 
 import jaxreg
 from jaxreg._studies import api, engine

@@ -69,7 +69,7 @@ def _sharded_workload(name: str, family: str = "gaussian", **shape) -> Workload:
     return Workload(name, data, contestants, partial(penalised.kkt, family=family))
 
 
-LONG = partial(penalised.simulated, family="gaussian", n=1_000_000, p=100)
+LONG = partial(penalised.simulated, family="gaussian", n=500_000, p=100)
 WORKLOADS = [
     Workload(
         "streamed-lasso-cv",

@@ -76,11 +76,11 @@ class _Logs(NamedTuple):
     """Logarithms of the changes from the start."""
 
     strength: Array
-    factors: Array  # one for each group of columns; none if lambda alone is tuned
+    factors: Array  # one for each group of columns
 
 
 class _Settings(NamedTuple):
-    groups: Any  # (p,) from 0, or None
+    groups: Any  # (p,) from 0; p for a column whose factor stays
     spread: Array
     learning_rate: Array
 
@@ -128,7 +128,7 @@ def tune_penalty(
     request, steps = request_with_defaults(X, y, lambdas, options), inputs.count("steps", steps)
     (n, p), dtype = request.X.shape, request.X.dtype
     if isinstance(factors, bool | np.bool_):
-        groups = np.arange(p) if factors else None
+        groups = np.arange(p) if factors else np.full(p, p)
     elif np.shape(factors) == (p,):
         groups = inputs.labels("factors", factors, p)[1]
     else:
@@ -167,12 +167,8 @@ def _descend(
         optimizer = optax.adam(lambda count: settings.learning_rate * decay(count), eps=1e-12)
 
     def factors_at(logs: _Logs) -> Array:
-        if groups is None:
-            return given
-        excluded = jnp.isinf(given)
-        return jnp.where(
-            excluded, given, jnp.where(excluded, 1, given) * jnp.exp(logs.factors[groups])
-        )
+        excluded, change = jnp.isinf(given), jnp.exp(jnp.append(logs.factors, 0)[groups])
+        return jnp.where(excluded, given, jnp.where(excluded, 1, given) * change)
 
     def objective(logs: _Logs, unit: Array) -> tuple[Array, CrossValidation]:
         assert request.lambdas is not None
@@ -197,7 +193,7 @@ def _descend(
         logs = select(sound, optax.apply_updates(logs, updates), best[0])
         return (logs, state, jnp.where(first, jnp.abs(cv.mean), unit), least, best), cv.mean
 
-    start = _Logs(zeros[0], zeros[: 0 if groups is None else p])
+    start = _Logs(zeros[0], zeros)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(objective, start, zeros[0])[1])
     carry = (start, optimizer.init(start), zeros[0], zeros[0] + jnp.inf, (start, blank))
     (*_, (logs, cv)), losses = lax.scan(step, carry, jnp.arange(steps + 1))
