@@ -23,7 +23,7 @@ from jaxreg._estimators.scikit.splitters import as_scheme
 DATA = training()
 X, y = DATA[["x", "z", "u", "w", "k"]], DATA.y
 EVERY = [name for name, module in LAZY.items() if module.startswith("scikit.")]
-# Between them, these have every base class. All the others take minutes to compile.
+# Between them, these have every base class. The others take minutes to compile.
 CHECKED = ["OLSRegressor", "LassoRegressor", "LassoRegressorCV", "ElasticNetClassifier"]
 
 
