@@ -37,7 +37,9 @@ def error(data: Arrays, fitted: Arrays) -> float:
     for _ in range(12):
         mean = 1 / (1 + np.exp(-X @ params))
         params += np.linalg.solve((X.T * mean * (1 - mean)) @ X, (y - mean) @ X)
-    return abs(fitted["deviance"].item() / (2 * np.logaddexp(0, (1 - 2 * y) * (X @ params)).sum()) - 1)
+    return abs(
+        fitted["deviance"].item() / (2 * np.logaddexp(0, (1 - 2 * y) * (X @ params)).sum()) - 1
+    )
 
 
 def _family(data: Arrays) -> str:
@@ -47,7 +49,10 @@ def _family(data: Arrays) -> str:
 def _fitted(result) -> Arrays:
     if not hasattr(result, "rss"):
         return {}
-    return {"support": np.asarray(result.best().support), "deviance": np.asarray(result.best().deviance)}
+    return {
+        "support": np.asarray(result.best().support),
+        "deviance": np.asarray(result.best().deviance),
+    }
 
 
 def ours(name: str, *, fits=1, takes=(), fit=None, **options):
@@ -102,11 +107,15 @@ ADAPTIVE = r(
         pilot <- lm.fit(cbind(1, X[i, ]), y[i])$coefficients[-1]
         predict(glmnet(X[i, ], y[i], penalty.factor = 1 / abs(pilot)), X[folds == k %% 10, ]) }""",
 )
-STABS = r("stabs", "stabsel(X, y, fitfun = glmnet.lasso, cutoff = 0.75, PFER = 1, assumption = 'none', papply = lapply)")
+STABS = r(
+    "stabs",
+    """stabsel(X, y, fitfun = glmnet.lasso, cutoff = 0.75, PFER = 1, assumption = "none",
+        papply = lapply)""",
+)
 NODEWISE = r(
     "glmnet",
     """{ cv.glmnet(X, y); for (j in seq_len(ncol(X)))
-        glmnet(X[, -j], X[, j], lambda = sqrt(log(ncol(X)) / nrow(X)) / 4) }""",
+        glmnet(X[, -j], X[, j], lambda = 0.45 / sqrt(nrow(X))) }""",
 )
 
 
@@ -127,11 +136,38 @@ WORKLOADS = [
     _workload("subsets-40", *EXACT, n=5000, p=40),
     _workload("subsets-correlated", *EXACT, n=5000, p=40, correlation=0.95),
     _workload("subsets-noise", *EXACT, n=5000, p=35, noise=True),
-    _workload("subsets-logistic", ours("best_subsets", fits=2**15), {"glm.fit": EVERY_SUBSET}, n=500, p=15, **LOGISTIC),
+    _workload(
+        "subsets-logistic",
+        ours("best_subsets", fits=2**15),
+        {"glm.fit": EVERY_SUBSET},
+        n=500,
+        p=15,
+        **LOGISTIC,
+    ),
     _workload("forward", ours("stepwise"), {"leaps": leaps("forward")}, n=10_000, p=300),
-    _workload("backward", ours("stepwise", direction="backward"), {"leaps": leaps("backward")}, n=10_000, p=300),
-    _workload("forward-logistic", ours("stepwise"), {"step": step("1", "forward")}, n=1000, p=30, **LOGISTIC),
-    _workload("backward-logistic", ours("stepwise", direction="backward"), {"step": step(".", "backward")}, n=1000, p=30, **LOGISTIC),
+    _workload(
+        "backward",
+        ours("stepwise", direction="backward"),
+        {"leaps": leaps("backward")},
+        n=10_000,
+        p=300,
+    ),
+    _workload(
+        "forward-logistic",
+        ours("stepwise"),
+        {"step": step("1", "forward")},
+        n=1000,
+        p=30,
+        **LOGISTIC,
+    ),
+    _workload(
+        "backward-logistic",
+        ours("stepwise", direction="backward"),
+        {"step": step(".", "backward")},
+        n=1000,
+        p=30,
+        **LOGISTIC,
+    ),
     _workload("bic", ours("lasso_ic"), {"scikit-learn": lars_ic}, n=20_000, p=200),
     _workload("adaptive", *ADAPTING, **SMALL),
     _workload("adaptive-tall", *ADAPTING, n=20_000, p=200),

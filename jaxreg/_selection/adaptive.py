@@ -141,7 +141,7 @@ def _run_pilots(request: Request, pilot: Any, exponent: Any, plan: Plan | None =
     power = inputs.as_dtype(inputs.scalar("exponent", exponent), request.y.dtype)
     given = {"exponent": power}
     if not (pilot is None or callable(pilot) or isinstance(pilot, str)):
-        given["pilot"] = inputs.numbers("pilot", getattr(pilot, "coef", pilot))
+        given["pilot"] = pilots.coefficients(pilot)
     if is_plain_call(given):
         raise_if_broken(pilots.RULES, given)
     splits = None if plan is None else plan.splits

@@ -17,6 +17,7 @@ from jaxreg._base.inputs import ArrayLike
 from jaxreg._base.numeric import ratio
 from jaxreg._base.program import is_plain_call
 from jaxreg._base.pytree import pytree, static
+from jaxreg._base.reductions import total
 from jaxreg._base.status import Status, warn
 from jaxreg._inference.fit import _LEVEL
 from jaxreg._inference.sample import checked
@@ -112,10 +113,9 @@ def _acceleration(left_out: Array, counted: Array) -> Array:
     return ratio(jnp.nansum(influence**3, -1), 6 * jnp.nansum(influence**2, -1) ** 1.5).T
 
 
-def _announce(result: Bootstrap) -> None:
+def _announce(result: Bootstrap, incomplete: Array) -> None:
     codes, draws = np.asarray(result.status), len(result.status)
-    missing = np.isnan(result.replicates) & ~np.isnan(result.estimate)
-    if lacking := int(missing.reshape(draws, -1).any(1).sum()):
+    if lacking := int(np.asarray(incomplete)[:draws].sum()):
         warn(
             f"{lacking:,} of {draws:,} resamples have no value for some entry, and are left out of "
             "its limits. A rare class or level is the usual cause; strata= keeps it in each."
@@ -176,7 +176,7 @@ def bootstrap(
     compared = is_path and statistic is _coefficients and "budget" not in parameters
     blocks = min(len(units.order), _MOST_JACKKNIFE_BLOCKS) if method == "bca" else 0
 
-    def member(number: Array) -> tuple[Array, Array]:
+    def member(number: Array) -> tuple[Array, Array, Array]:
         counts = units.bootstrap(jax.random.fold_in(key, number))
         if blocks:
             counts = jnp.where(number < draws, counts, units.without(number - draws, blocks))
@@ -185,9 +185,10 @@ def bootstrap(
         if compared:
             same = (result.lambdas == original.lambdas).all() | (status >= Status.BAD_X)
             status = jnp.where(same, status, jnp.int32(Status.BAD_LAMBDAS))
-        return jnp.where(status < Status.BAD_X, value, jnp.nan), status
+        value = jnp.where(status < Status.BAD_X, value, jnp.nan)
+        return value, status, total((jnp.isnan(value) & ~jnp.isnan(estimate)).ravel()) > 0
 
-    values, codes = map_batch(member, np.arange(draws + blocks, dtype=np.int32))
+    values, codes, incomplete = map_batch(member, np.arange(draws + blocks, dtype=np.int32))
     acceleration = None
     if blocks:
         acceleration = _acceleration(values[draws:], jnp.arange(blocks) < units.count)
@@ -196,5 +197,5 @@ def bootstrap(
     if is_plain_call(result):
         if (np.asarray(codes) == Status.BAD_LAMBDAS).any():
             raise ValueError("fit gives each resample its own lambdas. Have it fix them.")
-        _announce(result)
+        _announce(result, incomplete)
     return result

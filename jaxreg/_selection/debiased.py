@@ -2,45 +2,36 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxreg._base import inputs
 from jaxreg._base.code_memory import evictable
 from jaxreg._base.inputs import ArrayLike
-from jaxreg._base.numeric import entry, ratio
 from jaxreg._base.program import Program, is_plain_call
 from jaxreg._base.pytree import pytree
-from jaxreg._base.reductions import total
 from jaxreg._base.rules import Rule, finite, first_broken, raise_if_broken
 from jaxreg._base.status import Status
 from jaxreg._cv.api import lasso_cv
 from jaxreg._cv.schemes import Scheme
-from jaxreg._families import Gaussian
-from jaxreg._inference import StudentT, likelihood
+from jaxreg._inference import StudentT
 from jaxreg._inference.fit import _LEVEL
 from jaxreg._inference.sample import blank_if_bad, checked
-from jaxreg._model.gram import GramProblem
-from jaxreg._model.least_squares import LeastSquares
-from jaxreg._path import driver
 from jaxreg._path.api import lasso, request_with_defaults
-from jaxreg._path.objective import Objective
-from jaxreg._path.report import solver_status
-from jaxreg._path.request import Request
 from jaxreg._path.result import Path
 from jaxreg._selection import criteria
 from jaxreg._selection.announcing import warn_if_failed
 from jaxreg._selection.dispersion import left_by, model_options
+from jaxreg._selection.nodewise import linearise, node
 
 _RULES = (
     criteria.RULES[0],
     Rule("nodewise", Status.BAD_LAMBDAS, "be positive and finite", lambda v: finite(v) & (v > 0)),
 )
-_MOST_HALVINGS = 16
 
 
 @pytree
@@ -71,94 +62,19 @@ class DebiasedLasso:
         return jnp.stack([self.coef - margin, self.coef + margin], axis=-1)
 
 
-class _Linearised(NamedTuple):
-    """The loss about the lasso's fit, as least squares on its working residuals."""
-
-    request: Request  # for its shapes and options
-    objective: Objective
-    score: Array  # (p,) of the standardised columns
-    information: Array  # () summed over the rows
-    nodewise: Array  # () lambda, per standard deviation of a column's residual
-    status: Array
-
-
-def _linearise(request: Request, fit: Path, settings: dict[str, Any]) -> _Linearised:
-    family, weights = request.family, criteria.row_weights(request)
-    eta = fit.predict(request.X, offset=request.offset)
-    information = likelihood.information(family, eta, request.y, weights)
-    information = jnp.where(weights > 0, information, 0)
-    working = ratio(family.residual(eta, request.y, weights), information)
-    squares = dataclasses.replace(request, family=Gaussian(), y=working, weights=information)
-    squares = dataclasses.replace(squares, offset=None)
-    objective = driver.full_objective(squares, driver.load(squares)[0])
-    score = objective.problem.null_score * objective.scaling.unit
-    nodewise = settings["nodewise"]
-    if nodewise is None:
-        n, p = total(weights > 0).astype(eta.dtype), jnp.maximum(total(objective.eligible), 2)
-        nodewise = _USUAL * jnp.sqrt(jnp.log(p.astype(n.dtype)) / n)
-    status = jnp.maximum(fit.status, first_broken(_RULES, settings))
-    return _Linearised(squares, objective, score, information.sum(), nodewise, status)
-
-
-_USUAL = 0.5
-
-
-def _node(shared: _Linearised, j: Array) -> tuple[Array, Array, Array]:
-    """Column j's correction, its variance per unit of dispersion, and a status.
-
-    Both follow from the residual of its lasso on the other columns. The bias that remains is
-    lambda over that residual's size, times the first fit's error, so lambda is halved until that
-    ratio is small.
-    """
-    objective, problem = shared.objective, shared.objective.problem
-    own = jnp.arange(len(shared.score)) == j
-    if isinstance(problem, GramProblem):
-        node: GramProblem | LeastSquares = GramProblem(problem.gram, entry(problem.gram, j))
-    else:
-        assert isinstance(problem, LeastSquares)
-        node = LeastSquares(problem.design, problem.design.restrict(j[None]).dense()[0])
-    ones, usable = jnp.ones_like(shared.score), entry(objective.eligible, j)
-    penalty = dataclasses.replace(objective.penalty, l1=ones, lambda_unit=ones, score_scale=ones[0])
-    objective = objective._replace(problem=node, penalty=penalty.exclude(own))
-
-    def attempt(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        lam = state[0] / 2
-        solution = driver.solve(shared.request, objective, lam[None]).solution
-        contrast, products = own - solution.coef[0], node.score(solution.coef[0])
-        status = solver_status(shared.request, solution)[0]
-        overlap, variance = entry(products, j), total(contrast * products)
-        return lam, variance, overlap, total(contrast * shared.score), status
-
-    def too_biased(state: tuple[Array, ...]) -> Array:
-        return state[0] > shared.nodewise * jnp.sqrt(jnp.maximum(state[1], 0))
-
-    def unfinished(state: tuple[Array, ...]) -> Array:
-        return usable & too_biased(state) & (state[0] > shared.nodewise / 2**_MOST_HALVINGS)
-
-    zero = jnp.zeros_like(shared.nodewise)
-    start: tuple[Array, ...] = (shared.nodewise, zero, zero, zero, jnp.int32(0))
-    end = lax.while_loop(unfinished, attempt, start)
-    _, variance, overlap, score, status = end
-    unit = jnp.where(too_biased(end), jnp.nan, entry(objective.scaling.x.inverse_norm, j) / overlap)
-    return (
-        score * unit,
-        variance * unit**2 / shared.information,
-        jnp.where(too_biased(end), 0, status),
-    )
-
-
 @evictable
 @jax.jit
 def _conclude(
-    fit: Path, columns: Array, nodes: tuple[Array, ...], noise: tuple[Array, Array], status: Array
+    fit: Path, columns: Array, nodes: tuple[Array, ...], noise: tuple[Array, Array], settings: Any
 ) -> DebiasedLasso:
     correction, variance, codes = nodes
+    status = jnp.maximum(fit.status, first_broken(_RULES, settings))
     codes = jnp.where(jnp.isnan(noise[0]), jnp.int32(Status.UNDEFINED_SCORE), codes)
     numbers = blank_if_bad(status, (fit.coef[columns] + correction, jnp.sqrt(variance * noise[0])))
     return DebiasedLasso(columns, *numbers, *noise, jnp.maximum(codes, status), fit)
 
 
-_LINEARISE, _NODE = Program(_linearise), Program(_node)
+_LINEARISE, _NODE = Program(linearise), Program(node)
 
 
 def _columns(value: Any, p: int) -> np.ndarray:
@@ -201,7 +117,8 @@ def debiased_lasso(
         dispersion: If known. In the families that have one, it otherwise comes from the lasso's
             residuals and their degrees of freedom.
         nodewise: The most that a column's lambda may be, over the standard deviation of its
-            residual. Less gives less bias and wider intervals. By default sqrt(log(p) / n) / 2.
+            residual. Less gives less bias and wider intervals. By default sqrt(log(p) / n) / 4.
+            With p >= n, lambda stops falling once 0.4 n columns are in; if this is given, 0.9 n.
         folds, key: For the cross-validation.
     """
     model = {"family": family, "weights": weights, "offset": offset, "intercept": intercept}
@@ -228,13 +145,13 @@ def debiased_lasso(
         known = np.ones((), dtype) if dispersion is None else settings["dispersion"]
         noise = known, np.full((), math.inf, dtype)
 
-    shared = _LINEARISE(request, fit, settings)
+    shared = _LINEARISE(request, fit, settings["nodewise"])
     for mend in [False, True] if is_plain_call(shared) else [True]:
         each = shared._replace(request=dataclasses.replace(shared.request, mend=mend))
         nodes = jax.vmap(_NODE, (None, 0))(each, jnp.asarray(chosen))
         if mend or not np.asarray(nodes[2]).any():
             break
-    result = _conclude(fit, chosen, nodes, noise, shared.status)
+    result = _conclude(fit, chosen, nodes, noise, settings)
     if is_plain_call(result) and not fit.status:
         warn_if_failed("The debiased lasso", result.status)
     return result

@@ -44,6 +44,18 @@ class Resampling:
     halves: bool = static()
 
 
+def _half_the_rows(request: Request, taken: Array) -> Request:
+    """Without the rows that are not `taken`, every pass costs half as much."""
+    size = len(taken) // 2
+    if not size or any(leaf.ndim for leaf in jax.tree.leaves(request.family)):
+        return request  # the family may hold something for each row
+    (rows,) = jnp.nonzero(taken, size=size)
+    by_row = {name: getattr(request, name) for name in ("X", "y", "weights", "offset")}
+    kept = {name: x[rows] for name, x in by_row.items() if x is not None and x.ndim}
+    kept["weights"] *= jnp.arange(size) < taken.sum()
+    return dataclasses.replace(request, **kept)
+
+
 def _selected(request: Request, plan: Resampling, number: Array) -> tuple[Array, Array]:
     """(k, p) flags and (k,) statuses for one resample, at falling lambdas."""
     assert request.lambdas is not None
@@ -53,6 +65,8 @@ def _selected(request: Request, plan: Resampling, number: Array) -> tuple[Array,
         counts = plan.units.bootstrap(jax.random.fold_in(plan.key, number))
     weights = counts.astype(request.y.dtype) * (1 if request.weights is None else request.weights)
     drawn = dataclasses.replace(request, weights=weights)
+    if plan.halves and plan.units.unit_of_row is None:
+        drawn = _half_the_rows(drawn, counts)
     data, status = driver.load(drawn)
     objective = driver.full_objective(drawn, data)
     solution = driver.solve(drawn, objective, request.lambdas).solution

@@ -7,24 +7,30 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from jaxreg._base import inputs
+from jaxreg._base import control, inputs
 from jaxreg._base.numeric import power_of_two
-from jaxreg._base.program import is_plain_call
+from jaxreg._base.program import Program, is_plain_call
+from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import Rule, finite, first_broken
 from jaxreg._base.status import Status
 from jaxreg._cv.api import lasso_cv, ridge_cv
 from jaxreg._cv.schemes import LeaveOneOut
 from jaxreg._cv.splits import Splits
+from jaxreg._cv.training import make_trainer
 from jaxreg._families import Gaussian, Multinomial
 from jaxreg._inference import glm, ols
 from jaxreg._model.design import mean_and_variance
+from jaxreg._model.gram import GramProblem
 from jaxreg._model.problems import is_least_squares
+from jaxreg._path import driver, strategy
 from jaxreg._path.request import Request
 from jaxreg._selection.criteria import can_fit_every_row, row_weights
 from jaxreg._selection.dispersion import model_options
 from jaxreg._selection.frequencies import selection_frequencies
+from jaxreg._selection.subsets.sweeps import Sweeps
+from jaxreg._selection.subsets.terms import make_terms
 from jaxreg._studies import map_batch
 
 RULES = (
@@ -89,7 +95,7 @@ def _inner_cv(fit: Callable[..., Any], request: Request, **options: Any) -> Any:
 def _chosen(request: Request, cv: Any) -> tuple[Array, Array]:
     best = cv.best()
     status = jnp.where(jnp.isnan(cv.lambda_min), cv.status.max(), best.status)
-    return _standardised(request, best.coef), status
+    return _standardised(request, best.coef), status.astype(jnp.int32)
 
 
 def _ridge(request: Request) -> tuple[Array, Array]:
@@ -120,8 +126,13 @@ _BY_NAME: dict[str, _Pilot] = {
 }
 
 
+def coefficients(pilot: Any) -> Any:
+    """From an array, or a fit."""
+    return inputs.numbers("pilot", getattr(pilot, "coef", pilot))
+
+
 def _from_coefficients(request: Request, coef: Any) -> tuple[Array, Array]:
-    coef, p = inputs.numbers("pilot", getattr(coef, "coef", coef)), request.X.shape[1]
+    coef, p = coefficients(coef), request.X.shape[1]
     if coef.shape not in [(p,), (p, request.outputs)]:
         raise ValueError(
             f"pilot must give a coefficient for each of {p} columns, not {coef.shape}."
@@ -132,48 +143,93 @@ def _from_coefficients(request: Request, coef: Any) -> tuple[Array, Array]:
     return _standardised(request, coef), first_broken(RULES, {"pilot": coef})
 
 
-def _as_pilot(request: Request, pilot: Any) -> _Pilot:
-    if pilot is None:
-        return lambda rows: (jnp.ones_like(rows.X[0]), jnp.int32(Status.OK))
-    if callable(pilot):
-        return lambda rows: _from_coefficients(rows, pilot(rows.X, rows.y, weights=rows.weights))
-    if not isinstance(pilot, str):
-        return lambda rows: _from_coefficients(rows, pilot)
-    if pilot in ("ols", "p_values") and can_fit_every_row(request):
-        n, p = request.X.shape
-        raise ValueError(
-            f"pilot={pilot!r} needs more rows than the {n} that there are for {p} columns. Use "
-            "'ridge', 'lasso' or 'exclusion'."
-        )
-    return _BY_NAME[pilot]
+@pytree
+class _Job:
+    exponent: Array
+    splits: Splits | None
+    coefficients: Array | None  # the user's, in place of a `name`
+    name: str | None = static()  # with neither, every column matters alike
+
+    @property
+    def numbers(self) -> Array:
+        """Of the splits. The last stands for all rows."""
+        return jnp.arange(1 if self.splits is None else len(self.splits.test) + 1, dtype=jnp.int32)
+
+    def factors(self, request: Request, size: Array) -> Array:
+        factors, given = size**-self.exponent, request.penalty_factor
+        if given is None:
+            return factors
+        return jnp.where((given == 0) | jnp.isinf(given), given, given * factors)
 
 
-def _factors(request: Request, pilot: _Pilot, exponent: Array, splits: Splits | None) -> Any:
-    def member(split: Array) -> tuple[Array, Array]:
-        weights = jnp.ones_like(request.X[:, 0]) if request.weights is None else request.weights
-        weights = jnp.asarray(weights)
-        if splits is not None:
-            weights = jax.tree.map(jnp.asarray, splits).training_weights(split, weights)
-        size, status = pilot(dataclasses.replace(request, weights=weights))
-        factors = size**-exponent
-        if request.penalty_factor is not None:
-            given = request.penalty_factor
-            factors = jnp.where((given == 0) | jnp.isinf(given), given, given * factors)
-        return factors, status.astype(jnp.int32)
+def _for_split(request: Request, job: _Job, split: Array, own: Any = None) -> tuple[Array, Array]:
+    """`own` is the user's function."""
+    weights = jnp.ones_like(request.X[:, 0]) if request.weights is None else request.weights
+    weights, needed = jnp.asarray(weights), jnp.bool_(True)
+    if job.splits is not None:
+        weights = jax.tree.map(jnp.asarray, job.splits).training_weights(split, weights)
+        needed = (split < job.splits.count) | (split == len(job.splits.test))
+    rows = dataclasses.replace(request, weights=weights)
 
-    count = 1 if splits is None else len(splits.test) + 1
-    return map_batch(member, np.arange(count, dtype=np.int32))
+    def fit(nothing: tuple[Array, Array]) -> tuple[Array, Array]:
+        if own is not None:
+            return _from_coefficients(rows, own(rows.X, rows.y, weights=weights))
+        if job.coefficients is not None:
+            return _from_coefficients(rows, job.coefficients)
+        return nothing if job.name is None else _BY_NAME[job.name](rows)
+
+    size, status = control.once_if(needed, fit, (jnp.ones_like(request.X[0]), jnp.int32(0)))
+    return job.factors(request, size), status
+
+
+def _from_moments(request: Request, job: _Job) -> tuple[Array, Array]:
+    """Least squares for all splits, from one pass over the rows."""
+    (data, status), splits, p = driver.load(request), job.splits, request.X.shape[1]
+    trainer = None if splits is None else make_trainer(request, data, splits)
+    terms = make_terms(p, None, None, None)
+
+    def fit(split: Array) -> Array:
+        if splits is None or trainer is None:
+            problem, scaling, *_ = driver.full_objective(request, data)
+        else:
+            problem, scaling, *_ = trainer(jnp.minimum(split, splits.count)).objective
+        assert isinstance(problem, GramProblem)
+        coef = Sweeps.of(problem, terms, p).moved_to(jnp.ones(p, bool), terms).coef
+        return job.factors(request, jnp.abs(coef * scaling.coef_unit) * scaling.x.sd)
+
+    return lax.map(fit, job.numbers), jnp.full_like(job.numbers, status)
+
+
+_FOR_SPLIT, _FROM_MOMENTS = Program(_for_split), Program(_from_moments)
+
+
+def _run(request: Request, job: _Job) -> tuple[Array, Array]:
+    if job.name == "ols" and strategy.uses_moments(request):
+        return _FROM_MOMENTS(request, job)
+    return jax.vmap(_FOR_SPLIT, (None, None, 0))(request, job, job.numbers)
 
 
 def penalty_factors(
     request: Request, pilot: Any, exponent: Array, splits: Splits | None
 ) -> tuple[Array, Array]:
     """(s + 1, p) factors and (s + 1,) statuses: for each split's training rows, then for all."""
-    if not isinstance(pilot, str) or inputs.choice("pilot", pilot, ["auto", *_BY_NAME]) != "auto":
-        return _factors(request, _as_pilot(request, pilot), exponent, splits)
-    n, p = request.X.shape
-    if n > 2 * (p + 1):
-        factors, status = _factors(request, _unpenalised, exponent, splits)
-        if not is_plain_call(request, status) or not (np.asarray(status) == Status.SEPARATED).any():
+    job, (n, p) = _Job(exponent, splits, None, None), request.X.shape
+    request = dataclasses.replace(request, lambdas=None)
+    if callable(pilot):
+        return map_batch(lambda split: _for_split(request, job, split, pilot), job.numbers)
+    if pilot is None:
+        return _run(request, job)
+    if not isinstance(pilot, str):
+        given = inputs.as_dtype(coefficients(pilot), request.y.dtype)
+        return _run(request, dataclasses.replace(job, coefficients=given))
+    name = inputs.choice("pilot", pilot, ["auto", *_BY_NAME])
+    if name in ("ols", "p_values") and can_fit_every_row(request):
+        raise ValueError(
+            f"pilot={name!r} needs more rows than the {n} that there are for {p} columns. Use "
+            "'ridge', 'lasso' or 'exclusion'."
+        )
+    if name == "auto" and n > 2 * (p + 1):
+        factors, status = _run(request, dataclasses.replace(job, name="ols"))
+        if not is_plain_call(request, status) or Status.SEPARATED not in np.asarray(status):
             return factors, status
-    return _factors(request, _ridge, exponent, splits)
+    return _run(request, dataclasses.replace(job, name="ridge" if name == "auto" else name))

@@ -123,8 +123,8 @@ def stability_selection(
     at most q^2 / (p (2 threshold - 1)) of them are kept.
 
     Args:
-        X, y, lambdas, **options: As in `selection_frequencies`. The automatic grid ends soon after
-            q columns are in. Unpenalised columns count towards neither q nor p.
+        X, y, lambdas, **options: As in `selection_frequencies`. The automatic grid, of 48, ends
+            soon after q columns are in. Unpenalised columns count towards neither q nor p.
         threshold: The share of half-samples that a column needs.
         expected_false: The bound to meet, by default 1. q is the largest that does, or else 1.
         q: In place of `expected_false`.
@@ -135,7 +135,7 @@ def stability_selection(
     """
     if q is not None and expected_false is not None:
         raise ValueError("Give q or expected_false, not both: each follows from the other.")
-    request = request_with_defaults(X, y, lambdas, {"l1_ratio": 1.0} | options)
+    request = request_with_defaults(X, y, lambdas, {"l1_ratio": 1.0, "n_lambdas": 48} | options)
     request = dataclasses.replace(request, X=jax.device_put(request.X))
     prepare = _PREPARE[inputs.choice("assumption", assumption, _PREPARE)]
     draws = 2 * inputs.count("pairs", pairs)

@@ -1,0 +1,111 @@
+"""The lasso of each column on the others, from which a debiased estimate follows."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.special import ndtri
+
+from jaxreg._base.numeric import entry, ratio
+from jaxreg._base.reductions import total
+from jaxreg._families import Gaussian
+from jaxreg._inference import likelihood
+from jaxreg._model.gram import GramProblem
+from jaxreg._model.least_squares import LeastSquares
+from jaxreg._path import driver
+from jaxreg._path.objective import Objective
+from jaxreg._path.report import solver_status
+from jaxreg._path.request import Request
+from jaxreg._path.result import Path
+from jaxreg._selection.criteria import row_weights
+
+_MOST_HALVINGS = 16
+_MOST_IN_GRAM = 1000  # columns; all the regressions then share one Gram matrix
+
+
+class Linearised(NamedTuple):
+    """The loss about the lasso's fit, as least squares on its working residuals."""
+
+    request: Request  # for its shapes and options
+    objective: Objective
+    score: Array  # (p,) of the standardised columns
+    information: Array  # () summed over the rows
+    target: Array  # () for lambda over the standard deviation of a column's residual
+    start: Array  # () the first lambda to try
+    crowded: Array  # () with this many columns in, a smaller lambda gains little
+
+
+def linearise(request: Request, fit: Path, target: Array | None) -> Linearised:
+    family, weights = request.family, row_weights(request)
+    eta = fit.predict(request.X, offset=request.offset)
+    information = likelihood.information(family, eta, request.y, weights)
+    information = jnp.where(weights > 0, information, 0)
+    working = ratio(family.residual(eta, request.y, weights), information)
+    squares = dataclasses.replace(
+        request, family=Gaussian(), y=working, weights=information, offset=None
+    )
+    objective = driver.full_objective(squares, driver.load(squares)[0])
+    problem = objective.problem
+    if isinstance(problem, LeastSquares) and request.X.shape[1] <= _MOST_IN_GRAM:
+        objective = objective._replace(problem=problem.narrow(problem.design))
+    score = objective.problem.null_score * objective.scaling.unit
+
+    n, p = (total(flags).astype(eta.dtype) for flags in (weights > 0, objective.eligible))
+    wide = p >= n - 1
+    if target is None:
+        target = jnp.sqrt(jnp.log(jnp.maximum(p, 2)) / n) / 4
+        # About where half as many noise columns enter as there are rows.
+        crowding = jnp.where(wide, 0.35 * ndtri(1 - n / (4 * p)) / jnp.sqrt(n), 0)
+        start, share = jnp.maximum(target / 2, crowding), 0.4
+    else:
+        start, share = target / 2, 0.9
+    crowded = jnp.where(wide, share * n, jnp.inf)
+    return Linearised(squares, objective, score, information.sum(), target, start, crowded)
+
+
+class _Attempt(NamedTuple):
+    lam: Array  # the next to try
+    variance: Array  # of the column's residual
+    overlap: Array  # of the residual with the column
+    score: Array  # of the residual
+    status: Array
+    accepted: Array
+
+
+def node(shared: Linearised, j: Array) -> tuple[Array, Array, Array]:
+    """Column j's correction, its variance per unit of dispersion, and a status.
+
+    The bias that remains is lambda over the size of the column's residual, times the first fit's
+    error, so lambda is halved until that ratio is small. It never is for an aliased column.
+    """
+    objective, problem = shared.objective, shared.objective.problem
+    own = jnp.arange(len(shared.score)) == j
+    if isinstance(problem, GramProblem):
+        others: GramProblem | LeastSquares = GramProblem(problem.gram, entry(problem.gram, j))
+    else:
+        assert isinstance(problem, LeastSquares)
+        others = LeastSquares(problem.design, problem.design.restrict(j[None]).dense()[0])
+    ones, usable = jnp.ones_like(shared.score), entry(objective.eligible, j)
+    penalty = dataclasses.replace(objective.penalty, l1=ones, lambda_unit=ones, score_scale=ones[0])
+    objective = objective._replace(problem=others, penalty=penalty.exclude(own))
+
+    def attempt(last: _Attempt) -> _Attempt:
+        solution = driver.solve(shared.request, objective, last.lam[None]).solution
+        coef, status = solution.coef[0], solver_status(shared.request, solution)[0]
+        products = others.score(coef)
+        variance, score = (total((own - coef) * x) for x in (products, shared.score))
+        accepted = last.lam <= shared.target * jnp.sqrt(jnp.maximum(variance, 0))
+        accepted |= total(coef != 0) >= shared.crowded
+        return _Attempt(last.lam / 2, variance, entry(products, j), score, status, accepted)
+
+    def unfinished(last: _Attempt) -> Array:
+        return usable & ~last.accepted & (last.lam > shared.start / 2**_MOST_HALVINGS)
+
+    zero = jnp.zeros_like(shared.start)
+    first = _Attempt(shared.start, zero, zero, zero, jnp.int32(0), jnp.bool_(False))
+    end = lax.while_loop(unfinished, attempt, first)
+    unit = jnp.where(
+        end.accepted, entry(objective.scaling.x.inverse_norm, j) / end.overlap, jnp.nan
+    )
+    return end.score * unit, end.variance * unit**2 / shared.information, end.status * end.accepted
