@@ -117,6 +117,27 @@ if TYPE_CHECKING:
         GLMRegressor as GLMRegressor,
         OLSRegressor as OLSRegressor,
     )
+    from jaxreg._estimators.selection.paths import (
+        CriteriaModel as CriteriaModel,
+        RelaxedModel as RelaxedModel,
+    )
+    from jaxreg._estimators.selection.scikit import (
+        AdaptiveLassoClassifierCV as AdaptiveLassoClassifierCV,
+        AdaptiveLassoRegressorCV as AdaptiveLassoRegressorCV,
+        BestSubsetsClassifier as BestSubsetsClassifier,
+        BestSubsetsRegressor as BestSubsetsRegressor,
+        RelaxedLassoClassifierCV as RelaxedLassoClassifierCV,
+        RelaxedLassoRegressorCV as RelaxedLassoRegressorCV,
+        StabilitySelector as StabilitySelector,
+        StepwiseClassifier as StepwiseClassifier,
+        StepwiseRegressor as StepwiseRegressor,
+    )
+    from jaxreg._estimators.selection.subsets import SubsetModel as SubsetModel
+    from jaxreg._estimators.selection.tables import (
+        BootstrapTable as BootstrapTable,
+        DebiasedTable as DebiasedTable,
+        FrequencyTable as FrequencyTable,
+    )
     from jaxreg._estimators.summaries.report import Summary as Summary
 else:
 

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
 from jaxreg._base.numeric import entry
 from jaxreg._base.program import Program, is_plain_call
@@ -21,7 +20,6 @@ from jaxreg._cv.scoring import Plan
 from jaxreg._cv.training import make_trainer
 from jaxreg._model.data import Data
 from jaxreg._path import driver
-from jaxreg._path.api import request_with_defaults
 from jaxreg._path.objective import Objective, objective
 from jaxreg._path.report import make_path, solver_status
 from jaxreg._path.request import Request
@@ -29,6 +27,7 @@ from jaxreg._path.result import Path
 from jaxreg._path.run import run
 from jaxreg._selection import pilots
 from jaxreg._selection.announcing import raise_if_bad, warn_if_failed
+from jaxreg._selection.arguments import lasso_request, scalars
 from jaxreg._selection.validation import make_plan, validate
 from jaxreg._solvers.solution import Solution
 
@@ -133,22 +132,16 @@ def _request(X: ArrayLike, y: ArrayLike, lambdas: Any, options: dict[str, Any]) 
             "The adaptive lasso is always on standardised columns, and its factors are not "
             "rescaled: leave out standardize and glmnet_scaling."
         )
-    request = request_with_defaults(X, y, lambdas, {"l1_ratio": 1.0} | options)
-    return dataclasses.replace(request, X=jax.device_put(request.X))
+    return lasso_request(X, y, lambdas, options)
 
 
 def _run_pilots(request: Request, pilot: Any, exponent: Any, plan: Plan | None = None) -> _Pilots:
-    power = inputs.as_dtype(inputs.scalar("exponent", exponent), request.y.dtype)
-    given = {"exponent": power}
-    if not (pilot is None or callable(pilot) or isinstance(pilot, str)):
-        given["pilot"] = pilots.coefficients(pilot)
-    if is_plain_call(given):
-        raise_if_broken(pilots.RULES, given)
+    power = scalars(request, pilots.RULES, exponent=exponent)["exponent"]
     splits = None if plan is None else plan.splits
     found = _Pilots(*pilots.penalty_factors(request, pilot, power, splits), power)
     if is_plain_call(request, found):
         codes = jax.device_get(found.status)
-        if codes[-1] == Status.BAD_PENALTY_FACTOR and callable(pilot):
+        if codes[-1] == Status.BAD_PENALTY_FACTOR:
             raise_if_broken(request.rules(), request.arguments())
             raise ValueError("pilot must give finite coefficients.")
         raise_if_bad(request, codes[-1])

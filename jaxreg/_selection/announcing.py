@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg._base.program import is_plain_call
-from jaxreg._base.rules import Rule, raise_if_broken
+from jaxreg._base.rules import raise_if_broken
 from jaxreg._base.status import Status, warn
 from jaxreg._path.request import Request
 from jaxreg._path.run import _OTHER_CAUSES
@@ -20,11 +20,9 @@ _WARNINGS = {
 }
 
 
-def raise_if_bad(
-    request: Request, status: Array, rules: tuple[Rule, ...] = (), **arguments: Any
-) -> None:
+def raise_if_bad(request: Request, status: Array) -> None:
     if is_plain_call(request, status) and (worst := int(np.asarray(status).max())) >= Status.BAD_X:
-        raise_if_broken(request.rules() + rules, request.arguments() | arguments)
+        raise_if_broken(request.rules(), request.arguments())
         raise ValueError(_OTHER_CAUSES[Status(worst)])
 
 

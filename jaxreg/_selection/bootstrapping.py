@@ -22,6 +22,7 @@ from jaxreg._base.status import Status, warn
 from jaxreg._inference.fit import _LEVEL
 from jaxreg._inference.sample import checked
 from jaxreg._path.result import Path
+from jaxreg._selection.arguments import dense
 from jaxreg._selection.resamples import population, random_key
 from jaxreg._studies import map_batch
 
@@ -160,7 +161,7 @@ def bootstrap(
     if not callable(fit):
         raise TypeError(f"fit must be a function such as jaxreg.ols, not {type(fit).__name__}.")
     method, draws = inputs.choice("method", method, METHODS), inputs.count("draws", draws, 2)
-    design = inputs.matrix("X", X)
+    design = inputs.matrix("X", dense(X))
     n, design = len(design), jax.device_put(design)
     own = np.ones(n) if weights is None else inputs.vector("weights", weights, n, "row")
     units, key = population(n, None if weights is None else own, groups, strata), random_key(key)

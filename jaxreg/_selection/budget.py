@@ -6,23 +6,22 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
 from jaxreg._base.numeric import eps, matmul
-from jaxreg._base.program import Program, is_plain_call
-from jaxreg._base.rules import Rule, first_broken, raise_if_broken
+from jaxreg._base.program import Program
+from jaxreg._base.rules import Rule, first_broken
 from jaxreg._base.status import Status
 from jaxreg._model.gram import GramProblem
 from jaxreg._path import driver, strategy
-from jaxreg._path.api import request_with_defaults
 from jaxreg._path.objective import Objective
 from jaxreg._path.report import make_path
 from jaxreg._path.request import Request
 from jaxreg._path.result import Path
 from jaxreg._path.run import run
+from jaxreg._selection.arguments import lasso_request, one_or_more
 from jaxreg._solvers.solution import Solution
 
-_RULES = (Rule("budget", Status.BAD_LAMBDAS, "be 0, positive or inf", lambda t: t >= 0),)
+_RULE = Rule("budget", Status.BAD_LAMBDAS, "be 0, positive or inf", lambda t: t >= 0)
 _MOST_ROUNDS = 100
 _STRIDE = 8  # by which lambda falls until the norm passes the budget
 
@@ -63,7 +62,7 @@ def _norm(objective: Objective, coef: Array) -> Array:
 
 def _fit(request: Request, budget: Array) -> Path:
     data, status = driver.load(request)
-    status = jnp.where(status == Status.OK, first_broken(_RULES, {"budget": budget}), status)
+    status = jnp.where(status == Status.OK, first_broken([_RULE], {"budget": budget}), status)
     objective, budgets = driver.full_objective(request, data), jnp.atleast_1d(budget)
     top = driver.make_grid(request, objective).lambdas[0] + jnp.zeros_like(budgets)
     # A traced path is exact, and any other has the errors that its tolerance allows.
@@ -115,12 +114,6 @@ def lasso_budget(
     """
     for name in options.keys() & {"l1_ratio", "n_lambdas", "lambda_min_ratio"}:
         raise TypeError(f"lasso_budget has no option called {name!r}.")
-    request = request_with_defaults(
-        X, y, None, options | {"l1_ratio": 1, "standardize": standardize}
-    )
-    limit = inputs.as_dtype(inputs.numbers("budget", budget), request.y.dtype)
-    if limit.ndim > 1 or not limit.size:
-        raise ValueError(f"budget must be a number or a vector, not of shape {limit.shape}.")
-    if is_plain_call(limit):
-        raise_if_broken(_RULES, {"budget": limit})
+    request = lasso_request(X, y, None, options | {"standardize": standardize})
+    limit = one_or_more(request, _RULE, budget)
     return run(_PROGRAM, dataclasses.replace(request, n_lambdas=1), limit)

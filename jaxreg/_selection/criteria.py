@@ -1,12 +1,10 @@
 """Information criteria, from a model's deviance and degrees of freedom."""
 
 import dataclasses
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._base import inputs
 from jaxreg._base.numeric import eps
 from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import Rule, finite
@@ -43,16 +41,6 @@ class Criteria:
 
 
 NAMES = tuple(field.name for field in dataclasses.fields(Criteria))
-
-
-def checked_options(request: Request, dispersion: Any, ebic_gamma: Any) -> dict[str, Any]:
-    """The arguments that `RULES` apply to."""
-
-    def number(name: str, value: Any) -> Any:
-        return inputs.as_dtype(inputs.scalar(name, value), request.y.dtype)
-
-    given = None if dispersion is None else number("dispersion", dispersion)
-    return {"dispersion": given, "ebic_gamma": number("ebic_gamma", ebic_gamma)}
 
 
 def has_free_dispersion(request: Request) -> bool:

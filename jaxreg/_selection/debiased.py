@@ -14,14 +14,14 @@ from jaxreg._base.code_memory import evictable
 from jaxreg._base.inputs import ArrayLike
 from jaxreg._base.program import Program, is_plain_call
 from jaxreg._base.pytree import pytree
-from jaxreg._base.rules import Rule, finite, first_broken, raise_if_broken
+from jaxreg._base.rules import Rule, finite, first_broken
 from jaxreg._base.status import Status
 from jaxreg._cv.api import lasso_cv
 from jaxreg._cv.schemes import Scheme
 from jaxreg._inference import StudentT
 from jaxreg._inference.fit import _LEVEL
 from jaxreg._inference.sample import blank_if_bad, checked
-from jaxreg._path.api import lasso, request_with_defaults
+from jaxreg._path.api import lasso
 from jaxreg._path.result import Path
 from jaxreg._selection import criteria
 from jaxreg._selection.announcing import warn_if_failed
@@ -122,17 +122,11 @@ def debiased_lasso(
         folds, key: For the cross-validation.
     """
     model = {"family": family, "weights": weights, "offset": offset, "intercept": intercept}
-    request = request_with_defaults(X, y, lambdas, model | {"l1_ratio": 1.0})
+    request = lasso_request(X, y, lambdas, model)
     if request.family.couples_rows or request.family.n_outputs(request.y):
         raise ValueError("debiased_lasso needs a family with one mean for each independent row.")
-    request = dataclasses.replace(request, X=jax.device_put(request.X))
     chosen, dtype = _columns(columns, request.X.shape[1]), request.y.dtype
-    settings = {
-        name: None if x is None else inputs.as_dtype(inputs.scalar(name, x), dtype)
-        for name, x in [("dispersion", dispersion), ("nodewise", nodewise)]
-    }
-    if is_plain_call(settings):
-        raise_if_broken(_RULES, settings)
+    settings = scalars(request, _RULES, dispersion=dispersion, nodewise=nodewise)
     arguments = request.X, request.y, request.lambdas
     if request.single_lambda:
         fit = lasso(*arguments, **model_options(request))

@@ -17,11 +17,11 @@ from jaxreg._base.reductions import total
 from jaxreg._base.status import Status
 from jaxreg._families import Multinomial
 from jaxreg._path import driver
-from jaxreg._path.api import request_with_defaults
 from jaxreg._path.objective import _settle_classes
 from jaxreg._path.report import solver_status
 from jaxreg._path.request import Request
 from jaxreg._path.run import run
+from jaxreg._selection.arguments import lasso_request
 from jaxreg._selection.resamples import Population, population, random_key
 
 
@@ -122,7 +122,6 @@ _COUNT, _GRID = Program(_count), Program(_grid)
 
 def count_selections(request: Request, plan: Resampling, draws: int) -> SelectionFrequencies:
     """Each lane adds up its own resamples, so that memory does not grow with their number."""
-    request = dataclasses.replace(request, X=jax.device_put(request.X))
     grid, status = _GRID(request)
     (n, p), k = request.X.shape, len(grid.lambdas)
     room = max(2**28 // (request.outputs * (k + n + min(p, 2 * n)) * p * 4), 1)
@@ -177,7 +176,7 @@ def selection_frequencies(
     Returns:
         `SelectionFrequencies`. It has a lambda axis even for a scalar lambda.
     """
-    request = request_with_defaults(X, y, lambdas, {"l1_ratio": 1.0} | options)
+    request = lasso_request(X, y, lambdas, options)
     halves = inputs.choice("resample", resample, ["bootstrap", "half"]) == "half"
     draws = inputs.count("draws", draws)
     return count_selections(request, resampling(request, draws, key, halves, groups, strata), draws)

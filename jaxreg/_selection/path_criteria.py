@@ -3,25 +3,24 @@
 import dataclasses
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
-from jaxreg._base.program import Program, is_plain_call
+from jaxreg._base.program import Program
 from jaxreg._base.pytree import pytree, static
-from jaxreg._base.rules import first_broken, raise_if_broken
+from jaxreg._base.rules import first_broken
 from jaxreg._base.status import Status
 from jaxreg._inference.sample import blank_if_bad
 from jaxreg._model.glm import GlmProblem
 from jaxreg._path import driver
-from jaxreg._path.api import request_with_defaults
 from jaxreg._path.report import make_path
 from jaxreg._path.request import Request
 from jaxreg._path.result import Path
 from jaxreg._path.run import run
 from jaxreg._selection import criteria
+from jaxreg._selection.arguments import lasso_request, scalars
 from jaxreg._selection.choosing import least
 from jaxreg._selection.criteria import Criteria, Yardstick
 from jaxreg._selection.deviance import mean_deviances
@@ -129,17 +128,14 @@ def elastic_net_ic(
     Returns:
         A `PathCriteria`. It has a lambda axis even for a scalar lambda.
     """
-    request = request_with_defaults(X, y, lambdas, options)
-    request = dataclasses.replace(request, X=jax.device_put(request.X))
+    request = lasso_request(X, y, lambdas, {"l1_ratio": 0.5} | options)
     if request.lambdas is not None:
         request = dataclasses.replace(request, lambdas=request.lambdas.reshape(-1))
     usual = "ebic" if criteria.can_fit_every_row(request) else "bic"
     criterion = inputs.choice(
         "criterion", usual if criterion is None else criterion, criteria.NAMES
     )
-    numbers = criteria.checked_options(request, dispersion, ebic_gamma)
-    if is_plain_call(numbers):
-        raise_if_broken(criteria.RULES, numbers)
+    numbers = scalars(request, criteria.RULES, dispersion=dispersion, ebic_gamma=ebic_gamma)
     unknown = dispersion is None and criteria.has_free_dispersion(request)
     estimate = estimate_dispersion(request) if unknown else None
     return run(_PROGRAM, request, _Settings(**numbers, estimate=estimate, criterion=criterion))

@@ -6,12 +6,11 @@ from typing import Any, Literal, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
-from jaxreg._base.program import Program, is_plain_call
+from jaxreg._base.program import Program
 from jaxreg._base.pytree import pytree, static
 from jaxreg._base.reductions import total
-from jaxreg._base.rules import Rule, first_broken, raise_if_broken
+from jaxreg._base.rules import Rule, first_broken
 from jaxreg._base.status import Status
 from jaxreg._cv.measures import Measure
 from jaxreg._cv.result import choose
@@ -21,12 +20,12 @@ from jaxreg._cv.training import make_trainer
 from jaxreg._families import Multinomial
 from jaxreg._model.data import Data
 from jaxreg._path import driver
-from jaxreg._path.api import request_with_defaults
 from jaxreg._path.objective import Objective, _settle_classes
 from jaxreg._path.report import make_path, solver_status
 from jaxreg._path.request import Request
 from jaxreg._path.result import Path
 from jaxreg._path.run import run
+from jaxreg._selection.arguments import lasso_request, one_or_more, scalars
 from jaxreg._selection.choosing import wants_minimum
 from jaxreg._selection.refitting import refits
 from jaxreg._selection.validation import make_plan, validate
@@ -173,13 +172,6 @@ def _cross_validate(request: Request, gammas: Array, plan: Plan) -> RelaxedCV:
 _PATH, _CV = Program(_fit), Program(_cross_validate)
 
 
-def _shares(name: str, value: Any, request: Request) -> Any:
-    shares = inputs.as_dtype(value, request.y.dtype)
-    if is_plain_call(shares):
-        raise_if_broken([_rule(name)], {name: shares})
-    return shares
-
-
 def relaxed_lasso(
     X: ArrayLike,
     y: ArrayLike,
@@ -198,8 +190,8 @@ def relaxed_lasso(
         A `RelaxedPath`. More than n - 3 columns, or columns that separate the data, are not
         refitted: the refit at the nearest larger lambda stands in.
     """
-    request = request_with_defaults(X, y, lambdas, {"l1_ratio": 1.0} | options)
-    return run(_PATH, request, _shares("gamma", inputs.scalar("gamma", gamma), request))
+    request = lasso_request(X, y, lambdas, options)
+    return run(_PATH, request, scalars(request, (_rule("gamma"),), gamma=gamma)["gamma"])
 
 
 def relaxed_lasso_cv(
@@ -217,9 +209,7 @@ def relaxed_lasso_cv(
 
     The other arguments are as in `elastic_net_cv`.
     """
-    request = request_with_defaults(X, y, lambdas, {"l1_ratio": 1.0} | options)
-    shares = inputs.numbers("gammas", gammas)
-    if shares.ndim > 1 or not shares.size:
-        raise ValueError(f"gammas must be a number or a vector, not of shape {shares.shape}.")
+    request = lasso_request(X, y, lambdas, options)
+    shares = one_or_more(request, _rule("gammas"), gammas).reshape(-1)
     plan = make_plan(request, folds, key, measure)
-    return run(_CV, request, _shares("gammas", shares.reshape(-1), request), plan)
+    return run(_CV, request, shares, plan)

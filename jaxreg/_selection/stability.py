@@ -11,15 +11,15 @@ from jax import Array
 from jaxreg._base import inputs
 from jaxreg._base.code_memory import evictable
 from jaxreg._base.inputs import ArrayLike
-from jaxreg._base.program import Program, is_plain_call
+from jaxreg._base.program import Program
 from jaxreg._base.pytree import pytree
-from jaxreg._base.rules import Rule, finite, first_broken, raise_if_broken
+from jaxreg._base.rules import Rule, finite, first_broken
 from jaxreg._base.status import Status
 from jaxreg._inference.sample import blank_if_bad
 from jaxreg._path import driver
-from jaxreg._path.api import request_with_defaults
 from jaxreg._path.request import Request
 from jaxreg._selection.announcing import raise_if_bad
+from jaxreg._selection.arguments import lasso_request, scalars
 from jaxreg._selection.frequencies import SelectionFrequencies, count_selections, resampling
 
 _RULES = (
@@ -135,18 +135,11 @@ def stability_selection(
     """
     if q is not None and expected_false is not None:
         raise ValueError("Give q or expected_false, not both: each follows from the other.")
-    request = request_with_defaults(X, y, lambdas, {"l1_ratio": 1.0, "n_lambdas": 48} | options)
-    request = dataclasses.replace(request, X=jax.device_put(request.X))
+    request = lasso_request(X, y, lambdas, {"n_lambdas": 48} | options)
     prepare = _PREPARE[inputs.choice("assumption", assumption, _PREPARE)]
     draws = 2 * inputs.count("pairs", pairs)
-    given = {"threshold": threshold, "q": q, "pairs": pairs}
-    given["expected_false"] = 1.0 if expected_false is None else expected_false
-    settings = {
-        name: None if x is None else inputs.as_dtype(inputs.scalar(name, x), request.y.dtype)
-        for name, x in given.items()
-    }
-    if is_plain_call(settings):
-        raise_if_broken(_RULES, settings)
+    bound = 1.0 if expected_false is None else expected_false
+    settings = scalars(request, _RULES, threshold=threshold, q=q, pairs=pairs, expected_false=bound)
     # The grid needs only a rough path, and so no code to mend one.
     size, bound, grid, status = prepare(dataclasses.replace(request, mend=False), settings)
     raise_if_bad(request, status)

@@ -13,10 +13,10 @@ from jaxreg._base.program import Program, is_plain_call
 from jaxreg._cv.measures import Measure
 from jaxreg._cv.schemes import Scheme
 from jaxreg._families import Gaussian, MultiGaussian
-from jaxreg._path.api import request_with_defaults
 from jaxreg._path.request import Request
 from jaxreg._selection import criteria
 from jaxreg._selection.announcing import raise_if_bad, warn_if_failed
+from jaxreg._selection.arguments import lasso_request, scalars
 from jaxreg._selection.subsets import exhaustive
 from jaxreg._selection.subsets.driver import Search, find_subsets
 from jaxreg._selection.subsets.result import Subsets
@@ -85,7 +85,7 @@ def _run(
     measure: Measure | None,
     **model: Any,
 ) -> Subsets:
-    request = request_with_defaults(X, y, None, model | {"l1_ratio": 1.0})
+    request = lasso_request(X, y, None, model)
     n, p = request.X.shape
     if isinstance(request.family, MultiGaussian):
         raise ValueError("family cannot be mgaussian here. Map over the responses with jax.vmap.")
@@ -116,7 +116,7 @@ def _run(
         _refuse_if_too_many(request, structure, sizes)
         if not isinstance(request.family, Gaussian):
             listed = exhaustive.candidates(structure, sizes)
-    numbers = criteria.checked_options(request, dispersion, ebic_gamma)
+    numbers = scalars(request, criteria.RULES, dispersion=dispersion, ebic_gamma=ebic_gamma)
     folds = 10 if folds is None else folds
     search = Search(
         structure,
@@ -129,7 +129,7 @@ def _run(
         from_full=start == "full",
     )
     result = _PROGRAM(request, search)
-    raise_if_bad(request, result.models.status, criteria.RULES, **numbers)
+    raise_if_bad(request, result.models.status)
     if is_plain_call(request, result):
         warn_if_failed("The selected model", np.asarray(result.models.status)[int(result.size)])
     return result
