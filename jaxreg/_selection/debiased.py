@@ -25,6 +25,7 @@ from jaxreg._path.api import lasso
 from jaxreg._path.result import Path
 from jaxreg._selection import criteria
 from jaxreg._selection.announcing import warn_if_failed
+from jaxreg._selection.arguments import lasso_request, scalars
 from jaxreg._selection.dispersion import left_by, model_options
 from jaxreg._selection.nodewise import linearise, node
 

@@ -29,7 +29,8 @@ def _fitted(
     """Set `model` up with the `options` of a path, and call `function` with those and its `own`."""
     _PenalisedModel.__init__(model, design, {"l1_ratio": 1.0} | options)
     with design.naming_positions():
-        result = call(function, design.sample(), *args, **model._options, **own)
+        own |= model._options
+        result = call(function, design.sample(), *args, **own)
     for name in _OF_THE_SPLITS:
         model._options.pop(name, None)
     return result
@@ -68,7 +69,7 @@ class CriteriaModel(_PenalisedModel):
 
     def _marks(self) -> dict[str, int]:
         best = summaries.criteria_positions(self._result, [self._result.criterion])
-        return {"min": position for position in best.values()}
+        return dict(zip(["min"], best.values(), strict=False))
 
     def _solved(self, at: Any) -> Path:
         if at is not None and not isinstance(at, str):
@@ -161,7 +162,7 @@ class RelaxedPathModel(PathModel):
         # A lambda that cannot be refitted borrows from the larger ones, so those come along.
         wanted = np.asarray(at, float)
         lambdas = np.append(wanted, self.lambdas)
-        options = self._options | {"gamma": self.gamma}
+        options: dict[str, Any] = self._options | {"gamma": self.gamma}
         path = call(_selection.relaxed_lasso, self.design.sample(), lambdas, **options)
         return fitting.pick(path, np.arange(wanted.size).reshape(wanted.shape))
 
@@ -196,7 +197,7 @@ class RelaxedModel(_PenalisedModel):
         return _relaxed_at(self, self._solved(at))
 
     def table(self) -> pd.DataFrame:
-        """For each `lambda` and `gamma`: the `mean` held-out score, its `se`, and the fit's figures."""
+        """For each `lambda` and `gamma`: the `mean` held-out score, its `se`, and more."""
         return summaries.relaxed_table(self._result)
 
     def summary(self) -> Summary:

@@ -195,7 +195,7 @@ class _Relaxed(_AlongAPath):
 
 @estimator
 class BestSubsetsRegressor(_Regressor, _Subsets):
-    """`jaxreg.best_subsets`, which predicts from the selected model: `support_`, of `size_` terms."""
+    """`jaxreg.best_subsets`, which predicts from the selected model of `size_` terms."""
 
 
 @estimator
@@ -205,7 +205,7 @@ class BestSubsetsClassifier(_Classifier, _Subsets):
 
 @estimator
 class StepwiseRegressor(_Regressor, _Stepwise):
-    """`jaxreg.stepwise`, which predicts from the selected model: `support_`, of `size_` terms."""
+    """`jaxreg.stepwise`, which predicts from the selected model of `size_` terms."""
 
 
 @estimator
@@ -270,4 +270,4 @@ class StabilitySelector(SelectorMixin, BaseEstimator):
 
     def _get_support_mask(self) -> np.ndarray:
         check_is_fitted(self)
-        return self.support_
+        return np.asarray(self.support_)

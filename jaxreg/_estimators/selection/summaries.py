@@ -112,7 +112,7 @@ def subsets_table(result: Subsets, terms: Sequence[str]) -> pd.DataFrame:
 
 def steps(result: Subsets, terms: Sequence[str]) -> list[str]:
     labels = list(dict.fromkeys(terms))
-    moves = [] if result.moves is None else np.trim_zeros(np.asarray(result.moves))
+    moves: Any = [] if result.moves is None else np.trim_zeros(np.asarray(result.moves))
     return [f"{'+' if move > 0 else '-'} {labels[abs(move) - 1]}" for move in moves]
 
 

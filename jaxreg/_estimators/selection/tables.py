@@ -149,8 +149,8 @@ class BootstrapTable(_Findings):
         top = summaries.heading(f"Bootstrap of {self._name}", self.design.family, self.naming)
         top.append(f"{len(self.status):,} resamples, {self._result.method} limits")
         caution = [
-            "The limits show how this estimator varies. Shrinkage and selection bias it, so they are",
-            "no confidence intervals for the true coefficients: for those, use debiased_lasso.",
+            "The limits show how this estimator varies. Shrinkage and selection bias it, so they",
+            "are no confidence intervals for the true coefficients. For those, use debiased_lasso.",
         ]
         blocks = _alert(self._trouble()), Table(cells, _row_labels(table)), rest
         return Summary(top, *blocks, caution * self._selects)
