@@ -10,7 +10,7 @@ from selection_cases import N, P, data, from_r, least_squares
 
 import jaxreg
 
-X, y, lambdas = (data()[name] for name in ("X", "y", "lambdas"))
+X, y = data()["X"], data()["y"]
 
 
 def counts(X, y, weights):
@@ -57,6 +57,13 @@ def test_bootstrapped_paths_are_fits_to_repeated_rows_at_one_grid():
     assert_allclose(pull[coef != 0], np.sign(coef[coef != 0]))
     assert_allclose(counted.frequency, result.nonzero)
     assert counted.draws == 30 and ((counted.frequency > 0) & (counted.frequency < 1)).any()
+
+
+def test_a_bootstrapped_variance_counts_each_copy_of_a_row():
+    result = jaxreg.bootstrap(jaxreg.ols, X, y, draws=5, statistic=lambda fit: fit.sigma)
+    drawn = np.asarray(jaxreg.bootstrap(counts, X, y, draws=5).replicates)
+    rss = [least_squares(X, y, times, np.arange(P))[1] for times in drawn]
+    assert_allclose(result.replicates**2, np.divide(rss, N - P - 1))
 
 
 def test_resamples_without_a_value_are_counted_and_left_out():

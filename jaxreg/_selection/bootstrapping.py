@@ -19,11 +19,16 @@ from jaxreg._base.program import is_plain_call
 from jaxreg._base.pytree import pytree, static
 from jaxreg._base.reductions import total
 from jaxreg._base.status import Status, warn
+from jaxreg._families import as_family
+from jaxreg._inference import glm, ols
 from jaxreg._inference.fit import _LEVEL
 from jaxreg._inference.sample import checked
 from jaxreg._path.result import Path
 from jaxreg._selection.arguments import dense
-from jaxreg._selection.resamples import population, random_key
+from jaxreg._selection.dispersion import leaves_enough_rows
+from jaxreg._selection.path_criteria import elastic_net_ic, lasso_ic, ridge_ic
+from jaxreg._selection.resamples import has_rows, population, random_key, repeated
+from jaxreg._selection.subsets.api import best_subsets, stepwise
 from jaxreg._studies import map_batch
 
 METHODS = ("percentile", "basic", "normal", "bca")
@@ -103,6 +108,19 @@ def _coefficients(result: Any) -> Any:
     return result
 
 
+def _needs_copies(fit: Any, n: int, p: int, options: dict[str, Any]) -> bool:
+    """A fit that counts its rows takes a weight of 2 for one precise row, and not for two.
+
+    Any other keeps the weights, with which no row can land on both sides of a split.
+    """
+    fit = inspect.unwrap(fit)
+    if fit in (lasso_ic, ridge_ic, elastic_net_ic):
+        counts_rows = leaves_enough_rows(n, p)
+    else:
+        counts_rows = fit in (ols, glm, stepwise, best_subsets) and options.get("criterion") != "cv"
+    return counts_rows and not has_rows(options.get("family"))
+
+
 def _worst_status(result: Any) -> Array:
     return jnp.max(jnp.asarray(getattr(result, "status", Status.OK), jnp.int32))
 
@@ -145,6 +163,7 @@ def bootstrap(
     Args:
         fit: `fit(X, y, weights=..., **options)`, such as `ols`, `glm`, `lasso` or `lasso_cv`; or a
             function of your own that JAX can trace. Paths are all fitted at the same lambdas.
+            `ols`, `glm` and the searches by a criterion count their rows, and so get copies.
         X, y, **options: For `fit`.
         draws: The number of resamples. Resample i is the same whatever that is.
         key: A JAX random key. Without one, the resamples are the same in every call.
@@ -177,11 +196,22 @@ def bootstrap(
     compared = is_path and statistic is _coefficients and "budget" not in parameters
     blocks = min(len(units.order), _MOST_JACKKNIFE_BLOCKS) if method == "bca" else 0
 
+    def refit(counts: Array) -> Any:
+        if not _needs_copies(fit, n, design.shape[1], options):
+            return fit(design, y, weights=counts * own, **options)
+        rows, times = repeated(counts, n if groups is None else 3 * n // 2)
+        response, settings = jnp.asarray(inputs.numbers("y", y)), dict(options)
+        if np.ndim(options.get("offset", 0)):
+            settings["offset"] = jnp.asarray(inputs.numbers("offset", options["offset"]))[rows]
+        if "family" in options:  # which learns its number of classes from a concrete y
+            settings["family"] = as_family(options["family"]).check(y, n)[0]
+        return fit(design[rows], response[rows], weights=times * jnp.asarray(own)[rows], **settings)
+
     def member(number: Array) -> tuple[Array, Array, Array]:
         counts = units.bootstrap(jax.random.fold_in(key, number))
         if blocks:
             counts = jnp.where(number < draws, counts, units.without(number - draws, blocks))
-        result = fit(design, y, weights=counts * own, **options)
+        result = refit(counts)
         value, status = jnp.asarray(statistic(result), estimate.dtype), _worst_status(result)
         if compared:
             same = (result.lambdas == original.lambdas).all() | (status >= Status.BAD_X)

@@ -40,10 +40,14 @@ def left_by(request: Request, fit: Path) -> tuple[Array, Array]:
     return squares / left, left
 
 
+def leaves_enough_rows(n: int, p: int) -> bool:
+    return n - p - 1 >= min(_ENOUGH, n / 2)
+
+
 def estimate_dispersion(request: Request) -> Array:
     """From the fit of all columns, if it leaves enough rows, and else from a lasso's."""
     X, y, (n, p) = request.X, request.y, request.X.shape
-    if n - p - 1 < min(_ENOUGH, n / 2):
+    if not leaves_enough_rows(n, p):
         cv = lasso_cv(X, y, folds=min(10, n), **model_options(request))
         return left_by(request, cv.best())[0]
     if not is_least_squares(request.family):

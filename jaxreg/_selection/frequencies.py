@@ -22,7 +22,7 @@ from jaxreg._path.report import solver_status
 from jaxreg._path.request import Request
 from jaxreg._path.run import run
 from jaxreg._selection.arguments import lasso_request
-from jaxreg._selection.resamples import Population, population, random_key
+from jaxreg._selection.resamples import Population, has_rows, population, random_key
 
 
 @pytree
@@ -47,8 +47,8 @@ class Resampling:
 def _half_the_rows(request: Request, taken: Array) -> Request:
     """Without the rows that are not `taken`, every pass costs half as much."""
     size = len(taken) // 2
-    if not size or any(leaf.ndim for leaf in jax.tree.leaves(request.family)):
-        return request  # the family may hold something for each row
+    if not size or has_rows(request.family):
+        return request
     (rows,) = jnp.nonzero(taken, size=size)
     by_row = {name: getattr(request, name) for name in ("X", "y", "weights", "offset")}
     kept = {name: x[rows] for name, x in by_row.items() if x is not None and x.ndim}

@@ -83,6 +83,18 @@ def population(n: int, weights: Any, groups: Any, strata: Any) -> Population:
     return _arrange(codes.astype(np.int32), of_group, weights)
 
 
+def repeated(counts: Array, size: int) -> tuple[Array, Array]:
+    """`size` row numbers and their weights, 1 or 0. If that is too few, counts stay as weights."""
+    copies = jnp.where(counts.sum() <= size, counts, counts > 0)
+    rows = jnp.repeat(jnp.arange(len(counts)), copies, total_repeat_length=size)
+    return rows, jnp.where(jnp.arange(size) < copies.sum(), counts[rows] // copies[rows], 0)
+
+
+def has_rows(family: Any) -> bool:
+    """Whether it may hold something for each row, as Cox's strata are."""
+    return any(np.ndim(leaf) for leaf in jax.tree.leaves(family))
+
+
 def random_key(key: Any) -> Array:
     """Without a key, the draws are the same in every call."""
     if key is None:

@@ -33,7 +33,7 @@ LABELS = {
     "ebic": "EBIC",
     "cp": "Cp",
     "gcv": "GCV",
-    "adj_r2": "Adj. R2",
+    "adj_r2": "Adj.R2",
 }
 NO_TESTS = [
     "The data chose this model, so ordinary standard errors and p-values would be too small.",
@@ -58,9 +58,12 @@ def best_position(criteria: Criteria, name: str, order: Any = None) -> int:
 
 def _by_criterion(table: pd.DataFrame, names: Sequence[str]) -> dict[str, list[str]]:
     def cells(name: str) -> list[str]:
-        if name in ("gcv", "adj_r2"):
+        if name == "gcv":
             return aligned(table[name])
-        return ["NA" if np.isnan(x) else f"{x:.2f}" for x in table[name]]
+        places = 4 if name == "adj_r2" else 2
+        return [
+            "NA" if np.isnan(x) else f"{round(x, places) + 0.0:.{places}f}" for x in table[name]
+        ]
 
     return {LABELS[name]: cells(name) for name in dict.fromkeys(names) if name in LABELS}
 
@@ -144,7 +147,7 @@ def subsets_summary(
     columns["RSS" if gaussian else "Deviance"] = aligned(shown["deviance"], 5)
     usual = ["aic", "bic", *["cp", "adj_r2"] * gaussian]
     columns |= _by_criterion(shown, [*usual, result.criterion])
-    by = LABELS.get(result.criterion, f"cross-validation ({score_name(measure, family).lower()})")
+    by = LABELS.get(result.criterion, f"cross-validation ({score_name(measure, family)})")
     fits = {"": submodel(result, size)}
     if result.size_1se is not None:
         columns |= {"Held out": aligned(shown["mean"]), "SE": aligned(shown["se"])}
