@@ -123,9 +123,13 @@ def test_debiased_intervals_cover_with_more_columns_than_rows():
     ys = Xs @ truth + rng.normal(size=(100, n))
 
     def limits(X, y):
-        return jaxreg.debiased_lasso(X, y, columns=range(20), folds=5).confint(0.95)
+        result = jaxreg.debiased_lasso(X, y, columns=range(20), folds=5)
+        return result.confint(0.95), result.status[0]
 
-    lower, upper = np.asarray(jax.vmap(limits)(Xs, ys)).T
+    ys[0, 0] = np.nan
+    found, status = map(np.asarray, jax.vmap(limits)(Xs, ys))
+    assert np.isnan(found[0]).all() and status[0] == jaxreg.Status.BAD_Y and not status[1:].any()
+    lower, upper = found[1:].T
     covered = ((truth[:20] >= lower.T) & (truth[:20] <= upper.T)).mean(0)
     assert 0.93 < covered[truth[:20] == 0].mean() < 0.98
     assert covered[truth[:20] != 0].mean() > 0.88

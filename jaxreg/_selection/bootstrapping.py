@@ -194,6 +194,7 @@ def bootstrap(
     if is_path and "lambdas" in parameters:
         options |= {"lambdas": original.lambdas}
     compared = is_path and statistic is _coefficients and "budget" not in parameters
+    given = _worst_status(original)  # a resample may miss a bad value, and look sound
     blocks = min(len(units.order), _MOST_JACKKNIFE_BLOCKS) if method == "bca" else 0
 
     def refit(counts: Array) -> Any:
@@ -216,6 +217,7 @@ def bootstrap(
         if compared:
             same = (result.lambdas == original.lambdas).all() | (status >= Status.BAD_X)
             status = jnp.where(same, status, jnp.int32(Status.BAD_LAMBDAS))
+        status = jnp.where(given >= Status.BAD_X, given, status)
         value = jnp.where(status < Status.BAD_X, value, jnp.nan)
         return value, status, total((jnp.isnan(value) & ~jnp.isnan(estimate)).ravel()) > 0
 

@@ -17,6 +17,7 @@ from jaxreg._base.pytree import pytree
 from jaxreg._base.rules import Rule, finite, first_broken
 from jaxreg._base.status import Status
 from jaxreg._cv.api import lasso_cv
+from jaxreg._cv.result import CrossValidation
 from jaxreg._cv.schemes import Scheme
 from jaxreg._inference import StudentT
 from jaxreg._inference.fit import _LEVEL
@@ -61,6 +62,13 @@ class DebiasedLasso:
         chance = inputs.as_dtype(checked(_LEVEL, inputs.scalar("level", level)), self.se.dtype)
         margin = StudentT(self.df_test[..., None]).isf((1 - chance) / 2) * self.se
         return jnp.stack([self.coef - margin, self.coef + margin], axis=-1)
+
+
+@evictable
+@jax.jit
+def _chosen(cv: CrossValidation) -> Path:
+    status = jnp.where(jnp.isnan(cv.lambda_min), cv.status.max(), cv.status[cv.index_min])
+    return dataclasses.replace(cv.best(), status=status)
 
 
 @evictable
@@ -132,7 +140,7 @@ def debiased_lasso(
     if request.single_lambda:
         fit = lasso(*arguments, **model_options(request))
     else:
-        fit = lasso_cv(*arguments, folds=folds, key=key, **model_options(request)).best()
+        fit = _chosen(lasso_cv(*arguments, folds=folds, key=key, **model_options(request)))
     request = dataclasses.replace(request, lambdas=None)
     if dispersion is None and criteria.has_free_dispersion(request):
         noise = left_by(request, fit)

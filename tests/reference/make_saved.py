@@ -56,6 +56,13 @@ RESULTS = {
     "Moments": lambda: jaxreg.moments(X, y, folds=2),
     "MomentFit": lambda: jaxreg.moments(X, y, folds=2).ols(),
     "Tuning": lambda: jaxreg.tune_penalty(X, y, LAMBDAS, factors=True, folds=4, steps=3),
+    "Subsets": lambda: jaxreg.stepwise(X, y, criterion="cv", folds=4),
+    "PathCriteria": lambda: jaxreg.lasso_ic(X, y, LAMBDAS),
+    "AdaptivePath": lambda: jaxreg.adaptive_lasso(X, y, LAMBDAS),
+    "RelaxedCV": lambda: jaxreg.relaxed_lasso_cv(X, y, LAMBDAS, folds=4),
+    "Bootstrap": lambda: jaxreg.bootstrap(jaxreg.ols, X, y, draws=5, method="bca"),
+    "StabilitySelection": lambda: jaxreg.stability_selection(X, y, LAMBDAS, pairs=2),
+    "DebiasedLasso": lambda: jaxreg.debiased_lasso(X, y, 0.2),
     "options": lambda: [
         *(jaxreg.Gaussian(), jaxreg.Binomial(), jaxreg.Probit(), jaxreg.Poisson(), jaxreg.Gamma()),
         *(jaxreg.NegativeBinomial(2.0), jaxreg.Tweedie(1.2), jaxreg.Multinomial(3, grouped=True)),
