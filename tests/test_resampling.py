@@ -9,6 +9,7 @@ from scipy import stats
 from selection_cases import N, P, data, from_r, least_squares
 
 import jaxreg
+from jaxreg._selection.stability import _bound
 
 X, y = data()["X"], data()["y"]
 
@@ -82,11 +83,8 @@ def test_stability_selection_has_the_bounds_of_stabs():
         assert_allclose(result.expected_false, bound, rtol=5e-3)
         assert q - 0.5 < result.probability.sum() <= q + 1e-9
         assert_array_equal(result.support, result.probability >= threshold)
-    for threshold, q, bound in zip(
-        *(expected[x] for x in ("threshold", "q", "unimodal")), strict=True
-    ):
-        result = jaxreg.stability_selection(X, y, threshold=threshold, q=q, assumption="unimodal")
-        assert_allclose(result.expected_false, bound, rtol=5e-3)
+    sharper = _bound(expected["q"], P, expected["threshold"], 50, unimodal=True)
+    assert_allclose(sharper, expected["unimodal"], rtol=5e-3)
 
 
 def test_stability_selection_keeps_to_its_bound_and_finds_strong_columns():

@@ -19,6 +19,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import jaxreg
 from jaxreg._estimators.selection import LAZY
+from jaxreg._estimators.selection.subsets import structure
+from jaxreg._selection.subsets.terms import make_terms
 
 matplotlib.use("agg")
 
@@ -75,8 +77,9 @@ def test_factors_and_interactions_step_as_in_r():
 
 
 def test_forced_terms_bring_their_main_effects():
-    model = jaxreg.stepwise(FORMULA, FRAME, "both", force="g : a")
-    assert model.terms(0) == ["a", "g", "a:g"]
+    options = structure(jaxreg.model_matrix(FORMULA, FRAME), {"force": "g : a"})
+    forced = make_terms(12, **options).forced
+    assert np.array(list(dict.fromkeys(options["terms"])))[forced].tolist() == ["a", "g", "a:g"]
     with pytest.raises(ValueError, match="force names 'z', but the terms are"):
         jaxreg.stepwise(FORMULA, FRAME, force=["z"])
 

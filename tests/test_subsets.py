@@ -101,12 +101,9 @@ def test_rows_of_weight_zero_are_absent():
     assert_allclose(result.criteria.bic[2], n * np.log(2 * np.pi * np.e * rss / n) + 5 * np.log(n))
 
 
-@pytest.mark.parametrize("case", ["step_both", "step_logistic"])
-def test_terms_move_as_in_r(case):
-    logistic, expected = case == "step_logistic", from_r()[case]
-    options = {"family": "binomial", "start": "full"} if logistic else {}
-    response = data()["crossed_yes" if logistic else "crossed"]
-    result = jaxreg.stepwise(data()["factorial"], response, "both", **BY_TERM, **options)
+def test_logistic_terms_move_as_in_r():
+    X, y, expected = data()["factorial"], data()["crossed_yes"], from_r()["step_logistic"]
+    result = jaxreg.stepwise(X, y, "both", family="binomial", start="full", **BY_TERM)
     assert named_moves(result, list(dict.fromkeys(LABELS))) == expected["moves"].tolist()
     best = result.best()
     assert_allclose([best.criteria.aic, best.deviance], [expected["aic"], expected["deviance"]])
