@@ -53,7 +53,7 @@ def _square_root(scatter: Array) -> Array:
         values, vectors = jnp.linalg.eigh(matrix)
         return jnp.where(failed, (vectors * jnp.sqrt(jnp.maximum(values, 0))).T, quick)
 
-    return control.once_if(failed, for_singular, quick) * norms
+    return lax.cond(control.any_in_batch(failed), for_singular, lambda x: x, quick) * norms
 
 
 def _rows(weight: Array, mean: Array, root: Array, count: int) -> Array:

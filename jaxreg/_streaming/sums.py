@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._base import control
 from jaxreg._base.numeric import blank_if, diagonal, power_of_two, ratio
 from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import first_broken
@@ -166,7 +165,6 @@ def _root(data: Data, rows: Rows, whole: Moments) -> Array:
         roots = jnp.sqrt(chunk.weights)[:, None]
         return jnp.linalg.qr(jnp.vstack([root, jnp.where(roots > 0, deviations * roots, 0)]), "r")
 
-    def by_qr(quick: Array) -> Array:
-        return jnp.where(reliable, quick, rows.reduce(data, absorb, jnp.zeros_like(quick)))
-
-    return control.once_if(~reliable, by_qr, lower.T * norms)
+    unless_reliable = dataclasses.replace(rows, stop=jnp.where(reliable, 0, rows.stop))
+    by_qr = unless_reliable.reduce(data, absorb, jnp.zeros_like(lower))
+    return jnp.where(reliable, lower.T * norms, by_qr)
