@@ -1,7 +1,7 @@
 """Model selection, beside leaps, R's `step`, glmnet, stabs and scikit-learn.
 
-The error is relative, against NumPy: of the last model's deviance for subsets, and of the first
-fit's optimality for paths. It is 0 where a result is random, and there is nothing to compare.
+The error is that of a selected subset's deviance, relative to NumPy's fit of the same columns. It
+is NaN for the other results, which the tests compare with R's.
 """
 
 import functools
@@ -26,9 +26,8 @@ def simulated(seed, *, n, p, family="gaussian", correlation=0.5, noise=False) ->
 
 
 def error(data: Arrays, fitted: Arrays) -> float:
-    """Of the deviance reported for a support, against a fit of that support."""
     if "support" not in fitted:
-        return 0.0
+        return np.nan
     y = data["y"]
     X = np.c_[np.ones(len(y)), data["X"][:, fitted["support"].ravel() > 0]]
     if not data["logistic"]:

@@ -60,13 +60,16 @@ class _Pilots:
         return jnp.where(status > 0, status, jnp.where(own > 0, own, worst)).astype(jnp.int32)
 
 
-def _for_all_rows(request: Request, found: _Pilots) -> Request:
-    """A column's entry goes as the (1 + exponent)th power of its effect, and the grid follows."""
+def _grid(request: Request, found: _Pilots, whole: Objective) -> driver.Grid:
+    """A column's entry goes as the (1 + exponent)th power of its effect, and the grid follows.
+
+    `request` has the user's own factors: no pilot leaves a column unpenalised, to be fitted first.
+    """
     low = request.lambda_min_ratio
     if low is None:
         reach = 1e-2 if len(request.y) < request.X.shape[1] else 1e-3
         low = jnp.maximum(reach ** (1 + found.exponent), jnp.finfo(request.y.dtype).eps ** 0.75)
-    return dataclasses.replace(request, penalty_factor=found.factors[-1], lambda_min_ratio=low)
+    return driver.make_grid(dataclasses.replace(request, lambda_min_ratio=low), whole)
 
 
 def _report(
@@ -81,25 +84,23 @@ def _report(
     return AdaptivePath(**vars(path), penalty_factor=factors)
 
 
-def _fit(request: Request, found: _Pilots) -> AdaptivePath:
-    (data, status), request = driver.load(request), _for_all_rows(request, found)
+def _fit(given: Request, found: _Pilots) -> AdaptivePath:
+    data, status = driver.load(given)
+    request = dataclasses.replace(given, penalty_factor=found.factors[-1])
     whole = driver.full_objective(request, data)
-    grid = driver.make_grid(request, whole)
+    grid = _grid(given, found, whole)
     solution = driver.solve(request, whole, grid.lambdas).solution
     path = _report(request, data, whole, grid, solution, found.worst(status, 0))
     return path.at(0) if request.single_lambda else path
 
 
-def _cross_validate(request: Request, found: _Pilots, plan: Plan) -> CrossValidation:
-    (data, status), request, splits = (
-        driver.load(request),
-        _for_all_rows(request, found),
-        plan.splits,
-    )
+def _cross_validate(given: Request, found: _Pilots, plan: Plan) -> CrossValidation:
+    (data, status), splits = driver.load(given), plan.splits
+    request = dataclasses.replace(given, penalty_factor=found.factors[-1])
     assert splits is not None
     trainer = make_trainer(request, data, splits)
     whole = trainer(splits.count).objective
-    grid = driver.make_grid(request, whole)
+    grid = _grid(given, found, whole)
 
     def learn(shared: Objective, split: Array) -> tuple[Array, Array, Solution]:
         own = dataclasses.replace(request, penalty_factor=entry(found.factors, split))
