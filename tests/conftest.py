@@ -1,4 +1,5 @@
 import gc
+import os
 
 import jax
 import pytest
@@ -6,6 +7,9 @@ import pytest
 from jaxreg._base import code_memory, control
 
 jax.config.update("jax_enable_x64", True)
+if jax.__version_info__ < (0, 11):
+    # The tests are nearly all compilation, which the older emitters do in 60% of the time.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 @pytest.fixture(autouse=True)

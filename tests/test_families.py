@@ -94,7 +94,7 @@ def test_first_order_solvers(name, solver):
 
 
 @pytest.mark.parametrize(
-    "name, l1_ratios", [("binomial", [0.9, 0.01, 0]), ("mgaussian", [0.01, 0])]
+    "name, l1_ratios", [("binomial", [0.9, 0.01, 0]), ("mgaussian", [0.001, 0])]
 )
 def test_wide_data(name, l1_ratios):
     for l1_ratio in l1_ratios:
@@ -102,6 +102,12 @@ def test_wide_data(name, l1_ratios):
             name, 1, 25, 300, awkward=False, l1_ratio=l1_ratio, bounded=l1_ratio > 0
         )
         assert (fit.df[-1] > 128) == (l1_ratio < 0.5)  # more than a working set holds
+
+
+def test_wide_multinomial_picks_single_coefficients():
+    for seed in range(4):
+        fit = fit_and_check("multinomial", seed, 25, 300, awkward=True, l1_ratio=0.9)
+    assert 0 < fit.df[-1] < np.count_nonzero(fit.coef[-1])
 
 
 def test_working_set_grows():

@@ -15,7 +15,7 @@ from jax.custom_batching import custom_vmap
 from jaxreg._base import control, implicit, shards
 from jaxreg._base.code_memory import evictable, make_room
 from jaxreg._base.inputs import any_traced, as_dtype
-from jaxreg._base.numeric import entry
+from jaxreg._base.numeric import entry, once
 from jaxreg._base.status import Status
 
 R = TypeVar("R")
@@ -69,8 +69,12 @@ class Program(Generic[R]):
 
         for_values = control.for_values(noting_trace)
 
+        def opaque(args: Any) -> Any:
+            # XLA would take minutes to fold the data that a `jit` closes over, as constants.
+            return jax.tree.map(once, args)
+
         def for_any_batch(*args: Any) -> R:
-            return control.per_problem(for_values)(*args)
+            return control.per_problem(for_values)(*opaque(args))
 
         def for_span(start: Array, args: Any, length: int, batched: tuple[bool, ...]) -> R:
             leaves, structure = jax.tree.flatten(args)
@@ -88,7 +92,9 @@ class Program(Generic[R]):
         self._span = evictable(
             jax.jit(for_span, static_argnums=(2, 3), compiler_options=_CPU_OPTIONS)
         )
-        self._for_derivatives = evictable(jax.jit(control.for_derivatives(noting_trace)))
+        self._for_derivatives = evictable(
+            jax.jit(lambda *args: control.for_derivatives(noting_trace)(*opaque(args)))
+        )
         batchable = custom_vmap(self._nested)
         batchable.def_vmap(self._batch)
         self._transformable = jax.custom_jvp(lambda *args: batchable(*args))

@@ -52,6 +52,10 @@ class Penalty:
             )
         )
 
+    def loose(self, lam: Array) -> Array:
+        """Which coefficients have neither a penalty nor a bound."""
+        return (lam * (self.l1 + self.l2) == 0) & jnp.isinf(self.lower) & jnp.isinf(self.upper)
+
     def stricter(self, factor: float) -> Self:
         """With a tolerance that leaves a margin for a later check."""
         return dataclasses.replace(self, tol=self.tol / factor, roundoff=self.roundoff / 2)

@@ -109,8 +109,14 @@ def _iterate(
     if isinstance(problem, GramProblem) or not strategy.is_wide(request):
         assert not isinstance(problem, LeastSquares)
         return solver(problem, penalty, lambdas, jnp.zeros_like(penalty.l1), max_iter)
-    sizes = tuple(min(size, len(problem.design.x)) for size in strategy.working_set_sizes(request))
-    draft = working_set.solve(solver, problem, penalty, lambdas, max_iter, sizes)
+    sizes, on_set = strategy.working_set_sizes(request), penalty
+    if strategy.picks_coefficients(request):
+        sizes, on_set = (
+            strategy.coefficient_set_sizes(request),
+            dataclasses.replace(penalty, outputs=1),
+        )
+    sizes = tuple(min(size, len(penalty.l1) // on_set.outputs) for size in sizes)
+    draft = working_set.solve(solver, problem, on_set, lambdas, max_iter, sizes)
     if strategy.is_large_and_sparse(request):
         return proximal_gradient.finish(problem, penalty, lambdas, draft, max_iter)
     return draft

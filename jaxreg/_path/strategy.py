@@ -59,7 +59,21 @@ def working_set_sizes(request: Request) -> tuple[int, ...]:
     if is_large_and_sparse(request):
         sizes = (min(MOST_DENSE // n, 96), *([p // 20] if p > 20_000 else []), p // 4)
         return () if request.mix == "ridge" else tuple(size for size in sizes if size >= 32)
+    if request.outputs > 1 and is_least_squares(request.family):
+        most = int(max(3 * n // 2, 128) * min(request.outputs, 9) ** 0.5)
+        return (most // 2, most) if most >= 320 else (most,)
     return (n // 2, 5 * n // 4) if n >= 256 else (max(3 * n // 2, 128),)
+
+
+def picks_coefficients(request: Request) -> bool:
+    """Whether a working set holds single coefficients rather than whole columns."""
+    return request.outputs > 1 and not request.grouped and not request.sparse
+
+
+def coefficient_set_sizes(request: Request) -> tuple[int, ...]:
+    """The nonzeros of a multinomial lasso grow about as the root of the number of classes."""
+    most = int(max(5 * len(request.X) // 4, 128) * request.outputs**0.5)
+    return (most // 2, most) if most >= 320 else (most,)
 
 
 def is_wide(request: Request) -> bool:
@@ -90,14 +104,17 @@ def method(request: Request) -> ModuleType:
             )
         return proximal_gradient
     n, p = request.X.shape
-    if is_wide(request):
-        p = (
-            n + kept_from_kernel(request)
-            if is_plain_ridge(request)
-            else working_set_sizes(request)[-1]
-        )
+    size = p * request.outputs
+    if is_wide(request) and is_plain_ridge(request):
+        size = (n + kept_from_kernel(request)) * request.outputs
+    elif is_wide(request) and picks_coefficients(request):
+        size = coefficient_set_sizes(request)[-1]
+    elif is_wide(request):
+        size = working_set_sizes(request)[-1] * request.outputs
+    if is_least_squares(request.family) and not request.bounded:
+        size //= request.outputs  # they share one Hessian
     most = _MOST_IN_GROUPS if request.grouped else _MOST_SWEPT
-    if request.solver == "auto" and request.outputs > 1 and p * request.outputs > most:
+    if request.solver == "auto" and request.outputs > 1 and size > most:
         return coordinate if is_least_squares(request.family) else proximal_gradient
     first_order = {"coordinate": coordinate, "proximal_gradient": proximal_gradient}
     return first_order.get(request.solver, group_newton if request.grouped else active_set)

@@ -60,10 +60,7 @@ def _hold_class_sums(hessian: Array, penalty: Penalty, lam: Array) -> Array:
     They change neither loss nor gradient, so rounding would let the coefficients drift along them
     until few digits are left.
     """
-    loose = (
-        (lam * (penalty.l1 + penalty.l2) == 0) & jnp.isinf(penalty.lower) & jnp.isinf(penalty.upper)
-    )
-    bend = jnp.where(loose, diagonal(hessian), 0).reshape(penalty.outputs, -1).min(0)
+    bend = jnp.where(penalty.loose(lam), diagonal(hessian), 0).reshape(penalty.outputs, -1).min(0)
     column = jnp.arange(len(hessian)) % len(bend)
     return hessian + jnp.where(column[:, None] == column, bend[column], 0)
 

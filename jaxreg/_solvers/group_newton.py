@@ -6,10 +6,10 @@ step goes to the optimum however the columns are correlated.
 
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import cho_factor, cho_solve
+from jax.scipy.linalg import cho_factor, cho_solve, solve_triangular
 
 from jaxreg._base import control
-from jaxreg._base.numeric import eps, ratio
+from jaxreg._base.numeric import cross, eps, matmul, ratio
 from jaxreg._model.penalty import Penalty
 from jaxreg._model.problems import NarrowProblem
 from jaxreg._solvers import coordinate
@@ -19,27 +19,54 @@ from jaxreg._solvers.step import Iterate
 
 MAX_ITER = 300
 _PATIENCE = 6  # steps at one lambda for which the cheaper sweeps get to work alone
+_COLUMNS_PER_STEP = 40  # a factorisation costs as much as one more step for every so many
+
+
+def _by_factoring(hessian: Array, free: Array, ridge: Array, relief: Array, slope: Array) -> Array:
+    """Solve (hessian + diag(ridge) - r r') move = slope, with one r in `relief` for each group.
+
+    The vectors are (outputs, columns).
+    """
+    group, flat = jnp.arange(slope.size) % slope.shape[1], free.ravel()
+    system = jnp.kron(jnp.eye(slope.size // len(hessian), dtype=slope.dtype), hessian)
+    system -= jnp.where(group[:, None] == group, jnp.outer(relief, relief), 0)
+    system = system * flat[:, None] * flat + jnp.diag(jnp.where(free, ridge, 1).ravel())
+    return cho_solve(cho_factor(system), slope.ravel())
+
+
+def _by_woodbury(gram: Array, free: Array, ridge: Array, relief: Array, slope: Array) -> Array:
+    """The same if the outputs share a Hessian and are free together, with systems of that size."""
+    kept, identity = free[0], jnp.eye(len(gram), dtype=gram.dtype)
+    shared = gram * kept[:, None] * kept + jnp.diag(jnp.where(kept, ridge[0], 1))
+    root = solve_triangular(jnp.linalg.cholesky(shared), identity, lower=True)
+    inverse = cross(root, root)
+    plain = matmul(slope, inverse)
+    capacitance = cho_factor(identity - inverse * cross(relief, relief))
+    return (
+        plain + matmul(relief * cho_solve(capacitance, (relief * plain).sum(0)), inverse)
+    ).ravel()
 
 
 def _newton(hessian: Array, penalty: Penalty, at: Iterate, point: Point) -> Point:
-    coef, lam, size = point.coef, at.lam, penalty.magnitude(point.coef)
-    free = penalty.moving(coef, lam)
-    bend, direction = ratio(lam * penalty.l1, size), penalty.direction(coef)
-    group = jnp.arange(len(coef)) % (len(coef) // penalty.outputs)
-
-    system = jnp.kron(jnp.eye(len(coef) // len(hessian), dtype=coef.dtype), hessian)
-    system -= jnp.where(group[:, None] == group, (bend * direction)[:, None] * direction, 0)
+    coef, lam = point.coef, at.lam
+    free, bend = penalty.moving(coef, lam), ratio(lam * penalty.l1, penalty.magnitude(coef))
     ridge = lam * penalty.l2 + bend
     jitter = 1e3 * eps(coef) * (jnp.diagonal(hessian).max() + ridge) + at.damping
-    system = system * free[:, None] * free + jnp.diag(jnp.where(free, ridge + jitter, 1))
-    move = cho_solve(cho_factor(system), jnp.where(free, point.score - ridge * coef, 0))
+    relief = jnp.where(free, jnp.sqrt(bend) * penalty.direction(coef), 0)
+    slope = jnp.where(free, point.score - ridge * coef, 0)
+    is_kronecker = len(hessian) < len(coef) and not getattr(penalty, "bounded", True)
+    move = (_by_woodbury if is_kronecker else _by_factoring)(
+        hessian, *(x.reshape(penalty.outputs, -1) for x in (free, ridge + jitter, relief, slope))
+    )
     return coordinate.search(hessian, penalty, at, point, move)
 
 
 def _improve(hessian: Array, penalty: Penalty, at: Iterate) -> Point:
     point = coordinate.improve(hessian, penalty, at)
     return control.once_if(
-        at.steps >= _PATIENCE, lambda point: _newton(hessian, penalty, at, point), point
+        at.steps >= max(_PATIENCE, len(hessian) // _COLUMNS_PER_STEP),
+        lambda point: _newton(hessian, penalty, at, point),
+        point,
     )
 
 

@@ -7,8 +7,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._base.numeric import entry, ratio
+from jaxreg._model.design import Design
+from jaxreg._model.glm import GlmProblem
 from jaxreg._model.penalty import Penalty
 from jaxreg._model.problems import Problem, RowProblem
+from jaxreg._model.selected import SelectedProblem
 from jaxreg._model.sparse_design import SparseDesign
 from jaxreg._solvers.solution import Solution, Solver
 
@@ -36,6 +39,20 @@ def _nearness(penalty: Penalty, coef: Array, score: Array, lam: Array) -> Array:
     return _by_column(penalty, jnp.where(coef != 0, 0, ratio(violation, room)))
 
 
+def _narrowed(
+    problem: RowProblem, penalty: Penalty, index: Array, lam: Array
+) -> tuple[Problem, Design, int]:
+    """The problem on a working set, its columns, and how many lambdas to solve on it."""
+    if isinstance(problem, GlmProblem) and penalty.outputs < problem.offset[..., 0].size:
+        selected = SelectedProblem.of(problem, index, penalty.loose(lam)[index])
+        return selected, selected.design, _WINDOW
+    design = problem.design.restrict(index)
+    if isinstance(design, SparseDesign):
+        return dataclasses.replace(problem, design=design), design, _SPARSE_WINDOW
+    is_sparse = isinstance(problem.design, SparseDesign)
+    return problem.narrow(design), design, 2 * _SPARSE_WINDOW if is_sparse else _WINDOW
+
+
 def _round(
     solver: Solver,
     problem: RowProblem,
@@ -47,13 +64,8 @@ def _round(
 ) -> _State:
     priority = jnp.where(_by_column(penalty, state.start != 0), jnp.inf, state.priority)
     index = lax.top_k(priority.astype(jnp.float32), size)[1]  # XLA is quick at this in float32 only
-    design, flat = problem.design.restrict(index), penalty.coordinates(index)
-    if isinstance(design, SparseDesign):
-        within: Problem = dataclasses.replace(problem, design=design)
-        window = _SPARSE_WINDOW
-    else:
-        within = problem.narrow(design)
-        window = 2 * _SPARSE_WINDOW if isinstance(problem.design, SparseDesign) else _WINDOW
+    flat = penalty.coordinates(index)
+    within, design, window = _narrowed(problem, penalty, index, entry(lambdas, state.k))
     window = min(window, len(lambdas))
     slots = jnp.minimum(state.k + jnp.arange(window, dtype=jnp.int32), len(lambdas) - 1)
     lams = lambdas[slots]
@@ -61,7 +73,8 @@ def _round(
     strict = penalty.stricter(2).restrict(flat)
     part = solver(within, strict, lams, state.start[flat], max_iter)
     coef = jnp.zeros((window, len(state.start)), lams.dtype).at[:, flat].set(part.coef)
-    score = problem.score(part.coef, design)
+    fitted = within.spread(part.coef) if isinstance(within, SelectedProblem) else part.coef
+    score = problem.score(fitted, design)
     kkt = penalty.kkt(coef, score, lams)
 
     # More columns can only help a lambda whose solver converged on the working set.
@@ -99,6 +112,7 @@ def solve(
     """Shapes are static, so the working set grows in steps, through `sizes`.
 
     The solution stops where the nonzeros outgrow the last; its `kkt` is above `tol` from there.
+    Its members are whole columns, or single coefficients if `penalty` counts just one output.
     """
     zeros = jnp.zeros_like(penalty.l1)
     priority = _nearness(penalty, zeros, problem.null_score, lambdas[0])
