@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from selection_cases import N, P, data, from_r, least_squares
+from selection_cases import N, P, data, from_r, least_squares, slow
 from sklearn.datasets import load_diabetes
 
 import jaxreg
@@ -45,7 +45,7 @@ def test_bic_makes_the_published_choice_on_the_diabetes_data():
         assert result.index(name) == values.argmin()
 
 
-@pytest.mark.parametrize("n", [N, 4], ids=["by columns", "by rows"])
+@pytest.mark.parametrize("n", [N, pytest.param(4, marks=slow)], ids=["by columns", "by rows"])
 def test_elastic_net_df_is_how_far_the_fit_follows_y(n):
     rows = np.random.default_rng(0).normal(size=(n, 200)) if n < N else X
     factors = np.r_[0, np.linspace(0.5, 2, rows.shape[1] - 1)]
@@ -89,6 +89,7 @@ def test_relaxed_lasso_is_glmnets(case):
     assert cv.best("1se").gamma == cv.gamma_1se and cv.fits.refitted.all()
 
 
+@slow
 def test_wide_refits_stop_three_short_of_the_rows():
     rng = np.random.default_rng(1)
     X, y = rng.normal(size=(20, 250)), rng.normal(size=20)
