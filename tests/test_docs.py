@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import jaxreg
+
 ROOT = Path(__file__).parents[1]
 PAGES = [
     page
@@ -19,6 +21,22 @@ def test_page(page):
     namespace = {}
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(compile(block, str(page), "exec"), namespace)
+
+
+def test_the_api_page_names_everything():
+    named = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "api.md").read_text()))
+    public = {name for name in dir(jaxreg) if name in jaxreg.__all__ or name[0].isupper()}
+    assert {name.replace("Classifier", "Regressor") for name in public - {"Any", "TYPE_CHECKING"}} <= named
+
+
+def test_links_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [text.lower().replace(" ", "-") for text in headings], anchor
 
 
 def test_diabetes_example(tmp_path, monkeypatch, capsys):

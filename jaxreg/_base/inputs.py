@@ -160,6 +160,7 @@ def as_dtype(array: Any, dtype: np.dtype) -> Any:
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Untouched memory that XLA's CPU runtime can use without a copy."""
     size = math.prod(shape) * dtype.itemsize
     memory = np.empty(size + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT

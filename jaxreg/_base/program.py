@@ -21,7 +21,7 @@ from jaxreg._base.status import Status
 R = TypeVar("R")
 
 # These compile a sixth sooner and run no slower. JAX takes options for outermost programs only.
-_CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
 # XLA spreads the products of a larger problem over the cores by itself.
 _MOST_ENTRIES_PER_THREAD = 2**22
 
@@ -88,9 +88,9 @@ class Program(Generic[R]):
         self._differentiable, self._compiled_lately = differentiable, False
         self._share, self._at_once = share, at_once
         self._nested = evictable(jax.jit(for_any_batch))
-        self._outermost = evictable(jax.jit(for_values, compiler_options=_CPU_OPTIONS))
+        self._outermost = evictable(jax.jit(for_values, compiler_options=CPU_OPTIONS))
         self._span = evictable(
-            jax.jit(for_span, static_argnums=(2, 3), compiler_options=_CPU_OPTIONS)
+            jax.jit(for_span, static_argnums=(2, 3), compiler_options=CPU_OPTIONS)
         )
         self._for_derivatives = evictable(
             jax.jit(lambda *args: control.for_derivatives(noting_trace)(*opaque(args)))
@@ -132,7 +132,7 @@ class Program(Generic[R]):
             x.size // max(size, 1) if each else x.size
             for x, each in zip(leaves, flags, strict=True)
         )
-        threads = min(_cores(), size) if light or entries <= _MOST_ENTRIES_PER_THREAD else 1
+        threads = min(cores(), size) if light or entries <= _MOST_ENTRIES_PER_THREAD else 1
         # Programs that span devices could deadlock if two threads started them.
         if threads > 1 and control.on_cpu() and is_plain_call(args) and shards.on_one_device(args):
             # XLA runs a program's loops on one core, but it runs programs from two threads at once.
@@ -152,7 +152,7 @@ def _aligned(x: Any) -> Any:
     return as_dtype(x, x.dtype) if isinstance(x, np.ndarray) else x
 
 
-def _cores() -> int:
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -31,6 +31,22 @@ def _share(batched: Any, request: Request, plan: Plan) -> Any:
 _PROGRAM = Program(cross_validate, differentiable=True, share=_share)
 
 
+def make_plan(
+    request: Request,
+    scheme: Scheme,
+    key: Array | None,
+    measure: Measure | None,
+    keep: bool = False,
+    always_refit: bool = False,
+) -> Plan:
+    n, measure = len(request.y), check_measure(measure, request.family)
+    one_row_each = isinstance(scheme, LeaveOneOut) and n > 1 and not callable(measure)
+    by_leverage = one_row_each and is_closed_form(request) and not always_refit
+    classes = request.family.strata_for_folds(request.y)
+    splits = None if by_leverage else scheme.layout(n, key, classes)
+    return Plan(splits, measure=measure, keep=inputs.flag("keep", keep))
+
+
 def elastic_net_cv(
     X: ArrayLike,
     y: ArrayLike,
@@ -63,14 +79,8 @@ def elastic_net_cv(
     first, *others = l1_ratios if is_search else [l1_ratios]
     request = request_with_defaults(X, y, lambdas, options | {"l1_ratio": first})
     requests = [request, *map(request.with_l1_ratio, others)]
-    family, scheme, n = request.family, as_scheme(folds), len(request.y)
-    measure = check_measure(measure, family)
-    one_row_each = isinstance(scheme, LeaveOneOut) and n > 1 and not callable(measure)
     # Candidates are only comparable if all are scored in the same way.
-    by_leverage = one_row_each and is_closed_form(request) and not is_search
-    classes = family.strata_for_folds(request.y)
-    splits = None if by_leverage else scheme.layout(n, key, classes)
-    plan = Plan(splits, measure=measure, keep=inputs.flag("keep", keep))
+    plan = make_plan(request, as_scheme(folds), key, measure, keep, always_refit=is_search)
     results = [run(_PROGRAM, each, plan) for each in requests]
     return best_candidate(results) if is_search else results[0]
 

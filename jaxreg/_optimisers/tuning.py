@@ -16,7 +16,7 @@ from jaxreg._base.program import Program
 from jaxreg._base.pytree import pytree, select
 from jaxreg._base.rules import Rule, finite
 from jaxreg._base.status import Status
-from jaxreg._cv.api import elastic_net_cv
+from jaxreg._cv.api import elastic_net_cv, make_plan
 from jaxreg._cv.driver import cross_validate
 from jaxreg._cv.measures import Measure
 from jaxreg._cv.result import CrossValidation
@@ -126,7 +126,7 @@ def tune_penalty(
     if measure is not None and not callable(measure):
         inputs.choice("To have a gradient, measure", measure, ["deviance", "mse", "mae"])
     request, steps = request_with_defaults(X, y, lambdas, options), inputs.count("steps", steps)
-    (n, p), dtype = request.X.shape, request.X.dtype
+    p, dtype = request.X.shape[1], request.X.dtype
     if isinstance(factors, bool | np.bool_):
         groups = np.arange(p) if factors else np.full(p, p)
     elif np.shape(factors) == (p,):
@@ -140,11 +140,8 @@ def tune_penalty(
     )
 
     grid = elastic_net_cv(X, y, lambdas, folds=scheme, key=key, measure=measure, **options)
-    by_leverage = isinstance(scheme, LeaveOneOut) and is_closed_form(request)
-    classes = request.family.strata_for_folds(request.y)
-    splits = None if by_leverage and not callable(measure) else scheme.layout(n, key, classes)
+    plan = make_plan(request, scheme, key, measure)
     request = dataclasses.replace(request, lambdas=grid.lambda_min)
-    plan = Plan(splits, measure=grid.measure, keep=False)
     return _descend(request, plan, settings, steps, optimizer)
 
 

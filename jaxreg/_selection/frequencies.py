@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxreg._base import control, inputs
 from jaxreg._base.code_memory import evictable
 from jaxreg._base.inputs import ArrayLike
-from jaxreg._base.program import Program, _cores
+from jaxreg._base.program import Program, cores
 from jaxreg._base.pytree import pytree, static
 from jaxreg._base.reductions import total
 from jaxreg._base.status import Status
@@ -125,7 +125,7 @@ def count_selections(request: Request, plan: Resampling, draws: int) -> Selectio
     grid, status = _GRID(request)
     (n, p), k = request.X.shape, len(grid.lambdas)
     room = max(2**28 // (request.outputs * (k + n + min(p, 2 * n)) * p * 4), 1)
-    lanes = _cores() if control.on_cpu() else min(draws, room)
+    lanes = cores() if control.on_cpu() else min(draws, room)
 
     def in_lanes(request: Request) -> SelectionFrequencies:
         each = jax.vmap(_COUNT, (None, None, 0, None))

@@ -1,4 +1,4 @@
-"""The devices that a job is spread over, and the host memory that feeds them."""
+"""The devices that a job is spread over."""
 
 import math
 from collections.abc import Sequence
@@ -21,11 +21,3 @@ def as_mesh(devices: Sequence[Any] | Mesh | None, axis: str = "jaxreg batch") ->
             f"devices must be a mesh or a list such as jax.devices()[:2], not {devices!r}."
         )
     return Mesh(np.array(chosen), (axis,))
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Untouched memory that XLA's CPU runtime can use without a copy."""
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(shape)

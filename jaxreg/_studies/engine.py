@@ -16,8 +16,8 @@ from jaxreg._base import control
 from jaxreg._base.code_memory import evictable, make_room
 from jaxreg._base.inputs import as_dtype
 from jaxreg._base.numeric import entry, with_entry
-from jaxreg._base.program import _CPU_OPTIONS, _cores
-from jaxreg._streaming.devices import aligned_empty
+from jaxreg._base.program import CPU_OPTIONS, cores
+from jaxreg._base.inputs import aligned_empty
 from jaxreg._studies import memory
 from jaxreg._studies.member import Member, canonical_dtype, nbytes
 
@@ -79,7 +79,7 @@ class Engine:
         budget = budget or memory.default_budget(local)
         # A program's loops run on one core, but XLA runs programs from several threads at once.
         # On an accelerator, a second thread hides the transfers.
-        threads = -(-_cores() // len(local)) if control.on_cpu() else 2
+        threads = -(-cores() // len(local)) if control.on_cpu() else 2
         # Every process must reach the same plan, and issue its chunks in the same order.
         self.threads = 1 if mesh.is_multi_process else threads
         if mesh.is_multi_process:
@@ -132,7 +132,7 @@ class Engine:
         program = jax.jit(
             block,
             out_shardings=self._everywhere if self._mesh.is_multi_process else self._by_member,
-            compiler_options=_CPU_OPTIONS if control.on_cpu() else None,
+            compiler_options=CPU_OPTIONS if control.on_cpu() else None,
         )
         lanes = self.n_devices * self.capacity
         compiled = program.lower(

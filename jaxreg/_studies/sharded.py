@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxreg._base import control
 from jaxreg._base.code_memory import evictable
 from jaxreg._base.inputs import as_dtype
-from jaxreg._base.program import _CPU_OPTIONS, is_plain_call
+from jaxreg._base.program import CPU_OPTIONS, is_plain_call
 from jaxreg._streaming.devices import as_mesh
 from jaxreg._studies.arguments import InAxes, Layout, sort_arguments
 from jaxreg._studies.member import canonical_dtype
@@ -74,4 +74,4 @@ def _run(function: Callable[..., R], layout: Layout, mesh: Mesh, shared: Any, ow
 
 
 _NESTED = evictable(jax.jit(_run, static_argnums=(0, 1, 2)))
-_OUTERMOST = evictable(jax.jit(_run, static_argnums=(0, 1, 2), compiler_options=_CPU_OPTIONS))
+_OUTERMOST = evictable(jax.jit(_run, static_argnums=(0, 1, 2), compiler_options=CPU_OPTIONS))
