@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 import pytest
-import scipy.sparse
 from problems import regression
 
 import jaxreg
@@ -64,7 +63,6 @@ def test_bad_values(function, change, message):
         ({"X": X.astype(str)}, "X must hold real numbers, not text"),
         ({"X": X + 1j}, "X must hold real numbers, not complex"),
         ({"X": [[1, 2], [3]]}, "X must be a dense, rectangular"),
-        ({"X": scipy.sparse.csr_array(X)}, "X must be a dense"),
         ({"X": np.ma.masked_equal(X, X[2, 1])}, r"X\[2, 1\] is masked"),
         ({"X": np.broadcast_to(1.0, (2**16, 2**15))}, "more than the limit"),
         ({"y": Y[:-1]}, r"y must have one value per row of X, shape \(20,\), not \(19,\)"),

@@ -26,7 +26,9 @@ def test_page(page):
 def test_the_api_page_names_everything():
     named = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "api.md").read_text()))
     public = {name for name in dir(jaxreg) if name in jaxreg.__all__ or name[0].isupper()}
-    assert {name.replace("Classifier", "Regressor") for name in public - {"Any", "TYPE_CHECKING"}} <= named
+    assert {
+        name.replace("Classifier", "Regressor") for name in public - {"Any", "TYPE_CHECKING"}
+    } <= named
 
 
 def test_links_lead_somewhere():

@@ -102,6 +102,12 @@ def test_old_programs_are_dropped_before_mappings_run_out(monkeypatch):
     assert one_program > 50 and counts[2] - counts[1] < one_program / 2
 
 
+def test_families_with_like_fields_never_share_a_program():
+    families = [jaxreg.Gaussian(), jaxreg.Binomial(), jaxreg.Poisson(), jaxreg.Gamma()]
+    structures = [jax.tree.structure(family) for family in families]
+    assert [structures.count(structure) for structure in structures] == [1] * 4
+
+
 def test_new_values_do_not_recompile(caplog):
     def run(seed):
         X, y = regression(30, 4, seed)

@@ -45,7 +45,7 @@ class Scheme(abc.ABC):
         return pairs
 
 
-def _splits(
+def splits_of(
     order: Any, test: Any, *, typical: int, train: Any = None, edges: Any = None, **given: Any
 ) -> Splits:
     def integers(values: Any) -> Any:
@@ -68,10 +68,10 @@ def _runs(edges: Any) -> Any:
     return (jnp if inputs.is_traced(edges) else np).stack([edges[:-1], edges[1:]], axis=1)
 
 
-def _partition(order: Any, edges: np.ndarray, typical: int) -> Splits:
+def partition_of(order: Any, edges: np.ndarray, typical: int) -> Splits:
     """Hold out each run of `order` in turn."""
     few = len(edges) - 1 <= _MOST_BLOCKS
-    return _splits(order, _runs(edges), edges=edges if few else None, typical=typical)
+    return splits_of(order, _runs(edges), edges=edges if few else None, typical=typical)
 
 
 def _shuffles(n: int, repeats: int, key: Array | None) -> Any:
@@ -127,9 +127,9 @@ class KFold(Scheme):
             _shuffles(n, self.repeats, key), classes if self.stratify else None, deal
         )
         if self.repeats == 1:
-            return _partition(order, edges, typical)
+            return partition_of(order, edges, typical)
         test = np.concatenate([_runs(edges) + n * repeat for repeat in range(self.repeats)])
-        return _splits(order, test, typical=typical)
+        return splits_of(order, test, typical=typical)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,7 +153,7 @@ class HoldOut(Scheme):
         deal = np.append(held, np.setdiff1d(np.arange(n), held))
         order = _stratified(_shuffles(n, 1, key), classes if self.stratify else None, deal)
         edges = np.array([0, size, n])
-        return _splits(order, _runs(edges)[:1], edges=edges, typical=size, held_out=(0, size))
+        return splits_of(order, _runs(edges)[:1], edges=edges, typical=size, held_out=(0, size))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -161,7 +161,7 @@ class LeaveOneOut(Scheme):
     """Hold out each row in turn. Ridge does so in closed form; see `ridge_cv`."""
 
     def layout(self, n: int, key: Array | None, classes: Any = None) -> Splits:
-        return _partition(np.arange(n), _even_edges(n, max(n, 2)), typical=1)
+        return partition_of(np.arange(n), _even_edges(n, max(n, 2)), typical=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -194,7 +194,7 @@ class LeaveQOut(Scheme):
             order = np.array([generator.permutation(n)[:q].copy() for _ in range(count)])
         else:
             order = jax.lax.map(lambda key: _shuffles(n, 1, key)[:q], jax.random.split(key, count))
-        return _splits(order.ravel(), _runs(np.arange(count + 1) * q), typical=q)
+        return splits_of(order.ravel(), _runs(np.arange(count + 1) * q), typical=q)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -212,10 +212,10 @@ class Labels(Scheme):
         if len(values) < 2:
             raise ValueError("folds must hold at least two different labels.")
         edges = np.append(0, np.bincount(codes).cumsum())
-        return _partition(np.argsort(codes, kind="stable"), edges, _typical(edges))
+        return partition_of(np.argsort(codes, kind="stable"), edges, typical_size(edges))
 
 
-def _typical(edges: np.ndarray) -> int:
+def typical_size(edges: np.ndarray) -> int:
     """A size that covers the folds, in steps coarse enough that new labels rarely recompile."""
     even = -(-edges[-1] // (len(edges) - 1))
     fits = [size for size in (even, 9 * even // 8 + 1) if size >= np.diff(edges).max()]
@@ -229,7 +229,7 @@ def _traced_partition(labels: Array) -> Splits:
     (edges,) = jnp.nonzero(begins, size=n + 1, fill_value=n)
     valid = ((labels >= 0) & (labels % 1 == 0)).all()
     count = begins.sum(dtype=jnp.int32)
-    return _splits(order, _runs(edges), typical=-(-n // 10), count=count, valid=valid)
+    return splits_of(order, _runs(edges), typical=-(-n // 10), count=count, valid=valid)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -259,7 +259,7 @@ class GroupKFold(Scheme):
         by_size = shuffle[xp.argsort(-xp.asarray(sizes)[shuffle], stable=True)]
         labels = xp.asarray(fold_by_rank)[xp.argsort(by_size)][codes]
         edges = np.cumsum([0] + [load for load, _ in sorted(loads, key=lambda pair: pair[1])])
-        return _partition(xp.argsort(labels, stable=True), edges, _typical(edges))
+        return partition_of(xp.argsort(labels, stable=True), edges, typical_size(edges))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -289,7 +289,7 @@ class ForwardInTime(Scheme):
         train = np.stack([np.maximum(stop - (self.window or n), 0), stop], axis=1)
         edges = np.unique([0, *test.ravel(), *train.ravel()])
         few = len(edges) - 1 <= _MOST_BLOCKS
-        return _splits(
+        return splits_of(
             np.arange(n),
             test,
             train=train,

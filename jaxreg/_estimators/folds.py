@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from jaxreg._cv.schemes import GroupKFold, KFold, Labels, Scheme, _partition, _typical
+from jaxreg._cv.schemes import GroupKFold, KFold, Labels, Scheme, partition_of, typical_size
 from jaxreg._cv.splits import Splits
 
 
@@ -30,4 +30,4 @@ class Padded(Scheme):
         fold = np.sort(np.resize(smallest_first, n - self.n))
         order = np.insert(np.asarray(own.order), stops[fold], np.arange(self.n, n))
         edges = np.append(0, stops + np.bincount(fold, minlength=len(stops)).cumsum())
-        return _partition(order, edges, _typical(edges))
+        return partition_of(order, edges, typical_size(edges))

@@ -28,12 +28,13 @@ def per_fit(function: Callable[..., R], fit: Any, *arguments: Argument, **option
             raise ValueError(f"{name} has batch axes {leading}, but the fit has {batch}.")
         own.append(bool(leading))
     values = [argument.value for argument in arguments]
-    return _mapped(function, tuple(own), tuple(options.items()), fit, *values)
+    family_type = type(getattr(fit, "family", None))  # as in `Request`
+    return _mapped(function, tuple(own), tuple(options.items()), family_type, fit, *values)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def _mapped(
-    function: Callable[..., R], own: tuple[bool, ...], options: Any, fit: Any, *values: Any
+    function: Callable[..., R], own: tuple[bool, ...], options: Any, _: type, fit: Any, *values: Any
 ) -> R:
     def for_member(fit: Any, *values: Any) -> R:
         fields = {name: getattr(fit, name) for name in fit.per_response}

@@ -22,7 +22,7 @@ from jaxreg._inference.distributions import StudentT
 from jaxreg._inference.reports import HypothesisTest, Inflation, Influence
 from jaxreg._inference.sample import checked
 
-_LEVEL = Rule("level", Status.BAD_TOL, "lie strictly between 0 and 1", lambda x: (x > 0) & (x < 1))
+LEVEL = Rule("level", Status.BAD_TOL, "lie strictly between 0 and 1", lambda x: (x > 0) & (x < 1))
 _LAGS = Rule("lags", Status.BAD_TOL, "be a whole number from 0", lambda x: (x >= 0) & (x % 1 == 0))
 
 
@@ -218,7 +218,7 @@ class Fit(abc.ABC):
         return Argument(name, cast, ndim)
 
     def _level(self, level: ArrayLike) -> Argument:
-        return self._argument("level", checked(_LEVEL, inputs.scalar("level", level)), 0)
+        return self._argument("level", checked(LEVEL, inputs.scalar("level", level)), 0)
 
     def _new_rows(self, X: ArrayLike) -> Argument:
         return self._argument("X", inputs.new_rows(X, self._n_columns), 2)

@@ -10,7 +10,7 @@ from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
 from jaxreg._base.numeric import present, ratio
 from jaxreg._base.program import Program, is_plain_call
-from jaxreg._base.pytree import pytree
+from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import Rule, finite, first_broken
 from jaxreg._base.status import Status, warn
 from jaxreg._families import Family, MultiGaussian, Multinomial, as_family
@@ -38,6 +38,7 @@ _WARNINGS = {
 class _Model:
     family: Family
     dispersion: Array | None  # None is estimated
+    family_type: type = static()  # as in `Request`
 
     def rules(self) -> tuple[Rule, ...]:
         return (_DISPERSION, *self.family.rules(), *RULES)
@@ -138,7 +139,7 @@ def glm(
         offset = inputs.offset("offset", offset, len(design), family.n_outputs(response))
     sample = Sample.of(design, response, weights, offset, intercept)
     sample = dataclasses.replace(sample, intercept=sample.intercept and family.has_intercept)
-    model = _Model(family, _dispersion(dispersion, family))
+    model = _Model(family, _dispersion(dispersion, family), type(family))
     model = inputs.parameters("family", model, sample.X.dtype)
     fit = _PROGRAM(sample, model)
     if is_plain_call(sample, model) and (status := Status(int(fit.status))):

@@ -20,14 +20,13 @@ from jaxreg._cv.api import elastic_net_cv, make_plan
 from jaxreg._cv.driver import cross_validate
 from jaxreg._cv.measures import Measure
 from jaxreg._cv.result import CrossValidation
-from jaxreg._cv.schemes import LeaveOneOut, Scheme, _splits, as_scheme
+from jaxreg._cv.schemes import Scheme, as_scheme, splits_of
 from jaxreg._cv.scoring import Plan
 from jaxreg._cv.splits import Splits
 from jaxreg._inference.sample import checked
 from jaxreg._path.api import request_with_defaults
 from jaxreg._path.request import Request
 from jaxreg._path.result import Path
-from jaxreg._path.strategy import is_closed_form
 
 _CROSS_VALIDATE = Program(cross_validate, differentiable=True)
 _SPREAD = Rule("spread", Status.BAD_TOL, "be positive", lambda x: x > 0)
@@ -69,7 +68,7 @@ class _Validation(Scheme):
             raise ValueError("validation must be True for the held-out rows, and False for others.")
         size, order = int(held.sum()), np.argsort(~held, kind="stable")
         test, edges = np.array([[0, size]]), np.array([0, size, n])
-        return _splits(order, test, edges=edges, typical=size, held_out=(0, size))
+        return splits_of(order, test, edges=edges, typical=size, held_out=(0, size))
 
 
 class _Logs(NamedTuple):

@@ -77,7 +77,7 @@ def objective(request: Request, problem: Problem, scaling: Scaling) -> Objective
     return Objective(problem, scaling, penalty, lasso_weight, usable)
 
 
-def _settle_classes(request: Request, objective: Objective, flat: Array) -> Array:
+def settle_classes(request: Request, objective: Objective, flat: Array) -> Array:
     """Adding one number to a column's coefficients for all classes changes no probability.
 
     Where the penalty does not decide that number either, choose it as glmnet does: a mean of 0 if
@@ -99,7 +99,7 @@ def user_fit(request: Request, objective: Objective, flat: Array) -> tuple[Array
     """Coefficients (k, p[, outputs]) and intercepts (k[, outputs]) in the user's units."""
     scaling, penalty = objective.scaling, objective.penalty
     if isinstance(request.family, Multinomial):
-        flat = _settle_classes(request, objective, flat)
+        flat = settle_classes(request, objective, flat)
     coef = scaling.columns(flat) * scaling.coef_unit
     for given, limit in [(request.lower, penalty.lower), (request.upper, penalty.upper)]:
         if given is not None:  # a coefficient at its bound equals it exactly

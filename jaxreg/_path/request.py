@@ -62,6 +62,7 @@ class Request:
     intercept: bool = static()
     glmnet_scaling: bool = static()
     solver: str = static()
+    family_type: type = static()  # JAX may confuse two classes of a user's; see `pytree`
     mend: bool = static(default=True)  # see `strategy.may_need_mending`
     shared: SharedMoments | None = None  # see `sharing`
 
@@ -162,6 +163,7 @@ def make_request(
         tol=optional(inputs.scalar, "tol", tol),
         max_iter=None if max_iter is None else jnp.int32(inputs.count("max_iter", max_iter)),
         mix=_mix(mixing),
+        family_type=type(family),
         n_lambdas=inputs.count("n_lambdas", n_lambdas),
         standardize=inputs.flag("standardize", standardize),
         intercept=inputs.flag("intercept", intercept),

@@ -42,7 +42,7 @@ def _announce(request: Request, lambdas: Array, status: Array) -> None:
         return
     if codes.max() >= Status.BAD_X:
         raise_if_broken(request.rules(), request.arguments())
-        raise ValueError(_OTHER_CAUSES[codes.max()])
+        raise ValueError(OTHER_CAUSES[codes.max()])
     remedy = "Try a larger max_iter or tol" + (
         ", or solver='auto'" if request.solver in FIRST_ORDER else ""
     )
@@ -66,7 +66,7 @@ def _announce(request: Request, lambdas: Array, status: Array) -> None:
             warn(f"{what} {where}; see .status. {advice}")
 
 
-_OTHER_CAUSES = {
+OTHER_CAUSES = {
     Status.BAD_Y: (
         "y leaves nothing to fit: among the rows of positive weight it has a single class, only "
         "zeros or no event. Or else y - offset overflows."

@@ -10,7 +10,7 @@ from jaxreg._base.program import is_plain_call
 from jaxreg._base.rules import raise_if_broken
 from jaxreg._base.status import Status, warn
 from jaxreg._path.request import Request
-from jaxreg._path.run import _OTHER_CAUSES
+from jaxreg._path.run import OTHER_CAUSES
 
 _WARNINGS = {
     Status.NOT_CONVERGED: "did not converge; see .status. The data may need float64.",
@@ -23,7 +23,7 @@ _WARNINGS = {
 def raise_if_bad(request: Request, status: Array) -> None:
     if is_plain_call(request, status) and (worst := int(np.asarray(status).max())) >= Status.BAD_X:
         raise_if_broken(request.rules(), request.arguments())
-        raise ValueError(_OTHER_CAUSES[Status(worst)])
+        raise ValueError(OTHER_CAUSES[Status(worst)])
 
 
 def warn_if_failed(what: str, status: Any, advice: Mapping[Status, str] | None = None) -> None:

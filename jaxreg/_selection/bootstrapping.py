@@ -21,7 +21,7 @@ from jaxreg._base.reductions import total
 from jaxreg._base.status import Status, warn
 from jaxreg._families import as_family
 from jaxreg._inference import glm, ols
-from jaxreg._inference.fit import _LEVEL
+from jaxreg._inference.fit import LEVEL
 from jaxreg._inference.sample import checked
 from jaxreg._path.result import Path
 from jaxreg._selection.arguments import dense
@@ -68,9 +68,7 @@ class Bootstrap:
         method = inputs.choice("method", method or self.method, METHODS)
         if method == "bca" and self.acceleration is None:
             raise ValueError("These limits need a jackknife: pass method='bca' to bootstrap.")
-        chance = inputs.as_dtype(
-            checked(_LEVEL, inputs.scalar("level", level)), self.estimate.dtype
-        )
+        chance = inputs.as_dtype(checked(LEVEL, inputs.scalar("level", level)), self.estimate.dtype)
         return _limits(self, chance, method)
 
 

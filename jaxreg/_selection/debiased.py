@@ -20,7 +20,7 @@ from jaxreg._cv.api import lasso_cv
 from jaxreg._cv.result import CrossValidation
 from jaxreg._cv.schemes import Scheme
 from jaxreg._inference import StudentT
-from jaxreg._inference.fit import _LEVEL
+from jaxreg._inference.fit import LEVEL
 from jaxreg._inference.sample import blank_if_bad, checked
 from jaxreg._path.api import lasso
 from jaxreg._path.result import Path
@@ -59,7 +59,7 @@ class DebiasedLasso:
 
     def confint(self, level: ArrayLike = 0.95) -> Array:
         """(m, 2) lower and upper limits."""
-        chance = inputs.as_dtype(checked(_LEVEL, inputs.scalar("level", level)), self.se.dtype)
+        chance = inputs.as_dtype(checked(LEVEL, inputs.scalar("level", level)), self.se.dtype)
         margin = StudentT(self.df_test[..., None]).isf((1 - chance) / 2) * self.se
         return jnp.stack([self.coef - margin, self.coef + margin], axis=-1)
 

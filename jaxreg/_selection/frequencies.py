@@ -17,7 +17,7 @@ from jaxreg._base.reductions import total
 from jaxreg._base.status import Status
 from jaxreg._families import Multinomial
 from jaxreg._path import driver
-from jaxreg._path.objective import _settle_classes
+from jaxreg._path.objective import settle_classes
 from jaxreg._path.report import solver_status
 from jaxreg._path.request import Request
 from jaxreg._path.run import run
@@ -72,7 +72,7 @@ def _selected(request: Request, plan: Resampling, number: Array) -> tuple[Array,
     solution = driver.solve(drawn, objective, request.lambdas).solution
     coef = solution.coef
     if isinstance(request.family, Multinomial):
-        coef = _settle_classes(request, objective, coef)
+        coef = settle_classes(request, objective, coef)
     active = (objective.scaling.columns(coef) != 0).reshape(len(coef), -1, data.X.shape[1]).any(1)
     if plan.most is not None:
         position = jnp.arange(len(coef))[:, None]

@@ -20,7 +20,7 @@ from jaxreg._cv.training import make_trainer
 from jaxreg._families import Multinomial
 from jaxreg._model.data import Data
 from jaxreg._path import driver
-from jaxreg._path.objective import Objective, _settle_classes
+from jaxreg._path.objective import Objective, settle_classes
 from jaxreg._path.report import make_path, solver_status
 from jaxreg._path.request import Request
 from jaxreg._path.result import Path
@@ -115,8 +115,8 @@ def _report(
         none = jnp.zeros_like(objective.penalty.l1)
         unpenalised = dataclasses.replace(objective.penalty, l1=none, l2=none)
         relaxed = relaxed._replace(
-            solution=Solution(_settle_classes(request, objective, coef), kkt, diverging),
-            refit=_settle_classes(request, objective._replace(penalty=unpenalised), relaxed.refit),
+            solution=Solution(settle_classes(request, objective, coef), kkt, diverging),
+            refit=settle_classes(request, objective._replace(penalty=unpenalised), relaxed.refit),
         )
         objective = objective._replace(penalty=dataclasses.replace(unpenalised, l2=none + 1))
     solution = Solution(relaxed.blends(gammas), jnp.tile(kkt, g), jnp.tile(diverging, g))

@@ -9,7 +9,8 @@ from jax import Array, lax
 
 from jaxreg._base.pytree import select
 from jaxreg._base.status import Status
-from jaxreg._cv.measures import check_measure, higher_is_better, is_by_row
+from jaxreg._cv.api import make_plan as plan_for
+from jaxreg._cv.measures import higher_is_better, is_by_row
 from jaxreg._cv.schemes import as_scheme
 from jaxreg._cv.scoring import Plan, Trained, score_split, scores_each_row
 from jaxreg._cv.tally import Tally
@@ -33,9 +34,7 @@ class Scores(NamedTuple):
 
 
 def make_plan(request: Request, folds: Any, key: Array | None, measure: Any) -> Plan:
-    classes = request.family.strata_for_folds(request.y)
-    splits = as_scheme(folds).layout(len(request.y), key, classes)
-    return Plan(splits, measure=check_measure(measure, request.family), keep=False)
+    return plan_for(request, as_scheme(folds), key, measure, always_refit=True)
 
 
 def validate(

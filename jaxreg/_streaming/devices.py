@@ -1,14 +1,11 @@
 """The devices that a job is spread over."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
-
-from jaxreg._base.inputs import _ALIGNMENT
 
 
 def as_mesh(devices: Sequence[Any] | Mesh | None, axis: str = "jaxreg batch") -> Mesh:

@@ -11,11 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg._base import control, inputs
-from jaxreg._base.inputs import ArrayLike
+from jaxreg._base.inputs import ArrayLike, aligned_empty
 from jaxreg._base.program import Program, is_plain_call
 from jaxreg._base.rules import raise_if_broken
 from jaxreg._inference.sample import responses
-from jaxreg._base.inputs import aligned_empty
 from jaxreg._streaming.result import Moments
 from jaxreg._streaming.sums import RULES, Block, of_block
 

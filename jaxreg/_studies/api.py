@@ -14,10 +14,10 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 
 from jaxreg._base import control, inputs
+from jaxreg._base.inputs import aligned_empty
 from jaxreg._base.program import is_plain_call
 from jaxreg._base.status import Status, warn
 from jaxreg._streaming.devices import as_mesh
-from jaxreg._base.inputs import aligned_empty
 from jaxreg._studies import memory as memories
 from jaxreg._studies.arguments import InAxes, sort_arguments
 from jaxreg._studies.checkpoint import Checkpoint

@@ -14,10 +14,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxreg._base import control
 from jaxreg._base.code_memory import evictable, make_room
-from jaxreg._base.inputs import as_dtype
+from jaxreg._base.inputs import aligned_empty, as_dtype
 from jaxreg._base.numeric import entry, with_entry
 from jaxreg._base.program import CPU_OPTIONS, cores
-from jaxreg._base.inputs import aligned_empty
 from jaxreg._studies import memory
 from jaxreg._studies.member import Member, canonical_dtype, nbytes
 

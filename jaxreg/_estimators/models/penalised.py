@@ -31,7 +31,7 @@ def _predict(path: Path, X: Any, offset: Any, scale: Any) -> Any:
     return path.predict(X, offset=offset, scale=scale)
 
 
-class _PenalisedModel(Model):
+class PenalisedModel(Model):
     """Wherever a method takes `at`, it is a lambda or several. Each is solved exactly."""
 
     _path: Path
@@ -133,7 +133,7 @@ class _PenalisedModel(Model):
         return fitting.path(self._sample(), lambdas, options)
 
 
-class PathModel(_PenalisedModel):
+class PathModel(PenalisedModel):
     """Penalised fits to a `Design` at one lambda or many, with the options of `elastic_net`."""
 
     def __init__(self, design: Design, lambdas: Any = None, **options: Any) -> None:
@@ -152,10 +152,10 @@ class PathModel(_PenalisedModel):
     def summary(self) -> Summary:
         return summaries.path_summary(self._path, self.naming, self.l1_ratio)
 
-    plot = _PenalisedModel.plot_path
+    plot = PenalisedModel.plot_path
 
 
-class CrossValidatedModel(_PenalisedModel):
+class CrossValidatedModel(PenalisedModel):
     """A path and its held-out scores. Here `at` can also be "min", the default, or "1se"."""
 
     _result: CrossValidation

@@ -36,7 +36,7 @@ def _column(design: Design, name: str, as_levels: bool = False) -> Any:
     return factor if factor.origin == "logical" else factor.used()
 
 
-def _typical(value: Value, n: int) -> Value:
+def typical_size(value: Value, n: int) -> Value:
     """The median or the commonest level, n times."""
     if isinstance(value, Factor):
         return value[np.full(n, np.bincount(value.codes[value.codes >= 0]).argmax())]
@@ -68,7 +68,9 @@ def fit_with_bands(
         raise ValueError(f"{by} has {len(groups.levels):,} values, and at most {_MOST_GROUPS} fit.")
     is_discrete, labels = isinstance(along, Factor), [None] if groups is None else groups.labels
     size = len(along.levels) if is_discrete else _GRID
-    held = {name: _typical(design.source(name), size) for name in design.sources.keys() - {x, by}}
+    held = {
+        name: typical_size(design.source(name), size) for name in design.sources.keys() - {x, by}
+    }
     # With other columns held fixed, the points need not lie within a prediction band.
     noise = isinstance(model._fit, LinearFit) and design.weights is None and not (held or by)
 

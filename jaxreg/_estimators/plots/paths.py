@@ -15,7 +15,7 @@ from jaxreg._estimators.summaries.penalised import measure_name, path_trouble
 from jaxreg._path.result import Path, RidgePath
 
 _LABELS = 10  # by default
-_LOG_LAMBDA = r"$\log\,\lambda$"
+LOG_LAMBDA = r"$\log\,\lambda$"
 _STYLES = {"min": "--", "1se": ":"}
 
 
@@ -29,14 +29,14 @@ def _falling(path: Path, on_log_scale: bool) -> np.ndarray:
     return order
 
 
-def _log_lambdas(path: Path) -> np.ndarray:
+def log_lambdas_of(path: Path) -> np.ndarray:
     with np.errstate(divide="ignore"):
         return np.log(np.asarray(path.lambdas))
 
 
 def _abscissa(path: Path, against: str) -> tuple[Any, str]:
     if against == "lambda":
-        return _log_lambdas(path), _LOG_LAMBDA
+        return log_lambdas_of(path), LOG_LAMBDA
     if against == "l1":
         return np.abs(path.coef).reshape(len(path.coef), -1).sum(1), "L1 norm"
     if against == "deviance":
@@ -57,7 +57,7 @@ def _curves(path: Path, naming: Naming, output: Any) -> tuple[np.ndarray, str]:
     return coef[..., outputs.index(output)], f"Coefficient for {output}"
 
 
-def _count_above(ax: Axes, path: Path, x: np.ndarray, order: np.ndarray) -> None:
+def count_above(ax: Axes, path: Path, x: np.ndarray, order: np.ndarray) -> None:
     """The number of nonzero coefficients along the top, as in glmnet."""
     if np.ptp(counts := np.asarray(path.df)[order]) and np.ptp(x := x[order]):
         spots = np.unique(np.abs(x - np.linspace(x.min(), x.max(), 9)[:, None]).argmin(1))
@@ -101,7 +101,7 @@ def coefficient_paths(
     # Whatever the axis, the penalty falls to the right, where the names are.
     ax.xaxis.set_inverted(against == "lambda")
     if against != "df":
-        _count_above(ax, path, x, order)
+        count_above(ax, path, x, order)
     if labels:
         names = [naming.columns[j] for j in named]
         canvas.label_ends(ax, x[order[-1]], coef[-1, named], names, colours)
@@ -112,7 +112,7 @@ def coefficient_paths(
 
 def held_out_scores(result: CrossValidation, ax: Axes | None) -> Axes:
     path, order = result.path, _falling(result.path, True)
-    x, ax = _log_lambdas(path), canvas.axes(ax)
+    x, ax = log_lambdas_of(path), canvas.axes(ax)
     style: dict[str, Any] = {"color": canvas.ACCENT, "ecolor": "0.75", "elinewidth": 1, "ms": 3}
     ax.errorbar(x[order], result.mean[order], result.se[order], fmt="o", **style)
     if result.index_min < len(x):
@@ -120,7 +120,7 @@ def held_out_scores(result: CrossValidation, ax: Axes | None) -> Axes:
         ax.legend(frameon=False)
     ax.margins(x=0.01)
     ax.xaxis.set_inverted(True)
-    _count_above(ax, path, x, order)
+    count_above(ax, path, x, order)
     canvas.flag(ax, path_trouble(result.status))
-    canvas.name_axes(ax, "", measure_name(result)).set_xlabel(_LOG_LAMBDA)
+    canvas.name_axes(ax, "", measure_name(result)).set_xlabel(LOG_LAMBDA)
     return ax

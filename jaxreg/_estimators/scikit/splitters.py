@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from sklearn.model_selection import check_cv
 
-from jaxreg._cv.schemes import KFold, Labels, Scheme, _splits
+from jaxreg._cv.schemes import KFold, Labels, Scheme, splits_of
 from jaxreg._cv.splits import Splits
 
 
@@ -41,7 +41,7 @@ def as_scheme(cv: Any, X: Any, y: np.ndarray, groups: Any) -> Scheme:
         if np.array_equal(np.sort(order), every):
             return Labels(np.repeat(np.arange(len(tests)), sizes)[np.argsort(order)])
         stops = np.cumsum(sizes)
-        return _Given(_splits(order, np.column_stack([stops - sizes, stops]), typical=max(sizes)))
+        return _Given(splits_of(order, np.column_stack([stops - sizes, stops]), typical=max(sizes)))
     runs = [(_run(train), _run(test)) for train, test in pairs]
     if not all(train and test and train[1] <= test[0] for train, test in runs):
         raise ValueError(
@@ -50,4 +50,4 @@ def as_scheme(cv: Any, X: Any, y: np.ndarray, groups: Any) -> Scheme:
         )
     train, test = np.array(runs).transpose(1, 0, 2)
     held_out = (int(test.min()), int(test.max()))
-    return _Given(_splits(np.arange(n), test, train=train, typical=max(sizes), held_out=held_out))
+    return _Given(splits_of(np.arange(n), test, train=train, typical=max(sizes), held_out=held_out))

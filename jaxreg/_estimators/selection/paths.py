@@ -10,7 +10,7 @@ from jaxreg import _selection
 from jaxreg._estimators import fitting
 from jaxreg._estimators.formulas.design import Design
 from jaxreg._estimators.lazy import load
-from jaxreg._estimators.models.penalised import CrossValidatedModel, PathModel, _PenalisedModel
+from jaxreg._estimators.models.penalised import CrossValidatedModel, PathModel, PenalisedModel
 from jaxreg._estimators.selection import summaries
 from jaxreg._estimators.selection.calling import call, makes_no_splits
 from jaxreg._estimators.summaries.numbers import number
@@ -24,10 +24,10 @@ _OF_THE_SPLITS = ("key", "measure", "n_lambdas", "lambda_min_ratio")
 
 
 def _fitted(
-    model: _PenalisedModel, design: Design, options: Any, function: Any, *args: Any, **own: Any
+    model: PenalisedModel, design: Design, options: Any, function: Any, *args: Any, **own: Any
 ) -> Any:
     """Set `model` up with the `options` of a path, and call `function` with those and its `own`."""
-    _PenalisedModel.__init__(model, design, {"l1_ratio": 1.0} | options)
+    PenalisedModel.__init__(model, design, {"l1_ratio": 1.0} | options)
     with design.naming_positions():
         own |= model._options
         result = call(function, design.sample(), *args, **own)
@@ -36,7 +36,7 @@ def _fitted(
     return result
 
 
-class CriteriaModel(_PenalisedModel):
+class CriteriaModel(PenalisedModel):
     """A path and its information criteria. Here `at` can also be a criterion's name."""
 
     def __init__(self, design: Design, lambdas: Any = None, **options: Any) -> None:
@@ -97,7 +97,7 @@ class BudgetModel(PathModel):
         return summaries.retitled(super().summary(), "Constrained", detail)
 
 
-class _Adaptive(_PenalisedModel):
+class _Adaptive(PenalisedModel):
     def _adapted(
         self, design: Design, options: Any, function: Any, lambdas: Any, **own: Any
     ) -> Any:
@@ -167,14 +167,14 @@ class RelaxedPathModel(PathModel):
         return fitting.pick(path, np.arange(wanted.size).reshape(wanted.shape))
 
 
-def _relaxed_at(source: _PenalisedModel, path: Any) -> RelaxedPathModel:
+def _relaxed_at(source: PenalisedModel, path: Any) -> RelaxedPathModel:
     model = RelaxedPathModel.__new__(RelaxedPathModel)
     vars(model).update(design=source.design, naming=source.naming, _options=source._options)
     model._path, model.gamma = path, float(np.ravel(path.gamma)[0])
     return model
 
 
-class RelaxedModel(_PenalisedModel):
+class RelaxedModel(PenalisedModel):
     """The cross-validated relaxed lasso. `at` is "min", "1se", or lambdas at `gamma_min`."""
 
     def __init__(

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from jaxreg._base import inputs
 from jaxreg._estimators.plots import canvas
 from jaxreg._estimators.plots.canvas import Axes
-from jaxreg._estimators.plots.paths import _LOG_LAMBDA, _count_above, _falling, _log_lambdas
+from jaxreg._estimators.plots.paths import LOG_LAMBDA, _falling, count_above, log_lambdas_of
 from jaxreg._estimators.selection import summaries
 from jaxreg._estimators.selection.summaries import LABELS
 from jaxreg._estimators.summaries.penalised import path_trouble
@@ -32,7 +32,7 @@ def _along_lambda(ax: Axes, y_name: str, status: Any) -> Axes:
     ax.margins(x=0.01)
     ax.xaxis.set_inverted(True)
     canvas.flag(ax, path_trouble(status))
-    canvas.name_axes(ax, "", y_name).set_xlabel(_LOG_LAMBDA)
+    canvas.name_axes(ax, "", y_name).set_xlabel(LOG_LAMBDA)
     return ax
 
 
@@ -81,7 +81,7 @@ def along_path(result: PathCriteria, criteria: Any, ax: Axes | None) -> Axes:
         criteria = [result.criterion, *["aic", "bic"] * (result.criterion in _ON_ONE_SCALE)]
     names = [criteria] if isinstance(criteria, str) else criteria
     names = [inputs.choice("criteria", name, LABELS) for name in names]
-    order, x, ax = _falling(result.path, True), _log_lambdas(result.path), canvas.axes(ax)
+    order, x, ax = _falling(result.path, True), log_lambdas_of(result.path), canvas.axes(ax)
     best = summaries.criteria_positions(result, names)
     for k, (name, position) in enumerate(best.items()):
         values, colour = getattr(result.criteria, name), colormaps["tab10"](k)
@@ -89,13 +89,13 @@ def along_path(result: PathCriteria, criteria: Any, ax: Axes | None) -> Axes:
         ax.plot(x[order], values[order], color=colour, lw=1.3, label=label)
         _ring(ax, x[position], values[position], None, colour)
     ax.legend(frameon=False)
-    _count_above(ax, result.path, x, order)
+    count_above(ax, result.path, x, order)
     return _along_lambda(ax, LABELS[names[0]] if len(best) == 1 else "Criterion", result.status)
 
 
 def by_gamma(result: RelaxedCV, ax: Axes | None) -> Axes:
     grid: Any = result  # only its lambdas are read
-    order, x, ax = _falling(grid, True), _log_lambdas(grid), canvas.axes(ax)
+    order, x, ax = _falling(grid, True), log_lambdas_of(grid), canvas.axes(ax)
     row, position = divmod(int(result.index_min), len(x))
     for k, (gamma, mean, se) in enumerate(zip(result.gammas, result.mean, result.se, strict=True)):
         colour = colormaps["viridis"](0.85 * float(gamma))
@@ -114,7 +114,7 @@ def by_gamma(result: RelaxedCV, ax: Axes | None) -> Axes:
 
 def frequencies(result: Any, names: Sequence[str], labels: int, ax: Axes | None) -> Axes:
     order, ax = _falling(result, True), canvas.axes(ax)
-    x, curves = _log_lambdas(result)[order], np.asarray(result.frequency)[order]
+    x, curves = log_lambdas_of(result)[order], np.asarray(result.frequency)[order]
     (active,) = np.nonzero(curves.any(0))
     is_stable = isinstance(result, StabilitySelection)
     ranked = active[np.lexsort((-curves.sum(0)[active], -curves[-1, active] * is_stable))]
