@@ -66,6 +66,7 @@ WORKLOADS = [
     _workload("dummies-poisson", "poisson", 5000, 200, design=_dummies),
     _workload("rare-logistic", "binomial", 10_000, 60, response=_rare),
     _workload("wide-cox", "cox", 200, 2000),
+    _workload("wide-mgaussian", "mgaussian", 100, 1000),
     _workload("wide-multinomial", "multinomial", 200, 2000),
     _workload("wide-logistic-ridge", "binomial", 200, 2000, 0.0),
     _workload("tiny-logistic", "binomial", 100, 9),

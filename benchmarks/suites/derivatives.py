@@ -70,10 +70,8 @@ def _workload(name: str, kind: str, family: str = "gaussian", **shape) -> Worklo
 SHAPES = {
     "small": {"n": 200, "p": 50},
     "tall": penalised.TALL,
-    "square": penalised.SQUARE,
     "wide": penalised.WIDE,
     "logistic": penalised.TALL_LOGISTIC,
-    "ridge": {"n": 2000, "p": 200, "l1_ratio": 0.0},
 }
 WORKLOADS = [
     _workload(name, kind, **shape)

@@ -62,11 +62,15 @@ def score_rows(
     predict: Callable[[Chunk], Array],
     tally: Tally,
     kept: Array | None,
+    seldom: bool = False,
 ) -> tuple[Tally, Array | None]:
-    """Add the rows' losses to `tally`, and write their predictions to their positions in `kept`."""
+    """Add the rows' losses to `tally`, and write their predictions to their positions in `kept`.
 
-    def add(carry: tuple[Tally, Array | None], first: Array) -> tuple[Tally, Array | None]:
-        (tally, kept), chunk = carry, rows.chunk(data, first)
+    `seldom` says that there are usually no rows.
+    """
+
+    def add(carry: tuple[Tally, Array | None], chunk: Chunk) -> tuple[Tally, Array | None]:
+        tally, kept = carry
         eta, y = predict(chunk), request.y[chunk.index]
         if kept is not None:
             position = jnp.where(chunk.position < rows.stop, chunk.position, len(kept))
@@ -76,7 +80,13 @@ def score_rows(
             tally = tally.merge(Tally.of(losses, chunk.weights))
         return tally, kept
 
-    return rows.reduce(data, add, (tally, kept))
+    def visit(carry: tuple[Tally, Array | None], first: Array) -> tuple[Tally, Array | None]:
+        chunk = rows.chunk(data, first)
+        if seldom and control.differentiating():  # which visits a chunk even if it is empty
+            return control.once_if(first < rows.stop, lambda carry: add(carry, chunk), carry)
+        return add(carry, chunk)
+
+    return rows.reduce(data, visit, (tally, kept))
 
 
 def _mse_from_moments(trained: Trained, size: Array, intercept: bool) -> tuple[Array, Array]:
@@ -140,18 +150,11 @@ def score_split(
     def predict(chunk: Chunk) -> Array:
         return predictor(request, trained.scaling, coef, chunk)
 
-    def by_rows(tally: Tally) -> tuple[Tally, Array | None]:
-        return score_rows(request, data, plan, rows, predict, tally, kept)
-
     squared = plan.measure in ("deviance", "mse")
     if test is None or not squared or plan.keep or splits.typical <= coef.shape[1]:
-        return by_rows(tally)
+        return score_rows(request, data, plan, rows, predict, tally, kept)
     mse, trusted = _mse_from_moments(trained, data.size, request.intercept)
     trusted &= ~scores_each_row(request, data, plan) & (rows.stop > rows.start)
     tally = select(trusted, tally._replace(weight=test.weight, mean=mse), tally)
     rows = dataclasses.replace(rows, stop=jnp.where(trusted, rows.start, rows.stop))
-    if control.differentiating():  # where no rows cost as much as all
-        return control.once_if(
-            jnp.greater(rows.stop, rows.start), lambda t: by_rows(t)[0], tally
-        ), kept
-    return by_rows(tally)
+    return score_rows(request, data, plan, rows, predict, tally, kept, seldom=True)

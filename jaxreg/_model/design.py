@@ -14,6 +14,8 @@ from jaxreg._model.data import Data
 
 _ENTRIES_PER_BLOCK = 2**21
 _ROWS_IN_CACHE = 4096
+# XLA copies the long rows of a product's right operand, and a large copy gets new pages each time.
+_MOST_ON_THE_RIGHT = 2**21
 _KERNEL_BLOCK = 128  # columns per product
 
 
@@ -104,9 +106,11 @@ class Design:
         return once(matmul(once(jnp.stack([coef, coef])), self.x))[0]
 
     def _inner(self, residual: Array) -> Array:
-        if residual.ndim > 1 or control.lockstep():
-            return jnp.inner(residual, self.x, precision="highest")
-        return total(self.x * residual)
+        if residual.ndim == 1 and not control.lockstep():
+            return total(self.x * residual)
+        if self.n_rows > _ROWS_IN_CACHE and self.x.size > _MOST_ON_THE_RIGHT:
+            return jnp.moveaxis(once(jnp.inner(self.x, residual, precision="highest")), 0, -1)
+        return jnp.inner(residual, self.x, precision="highest")
 
     def times(self, coef: Array) -> Array:
         """Z coef, for `coef` of shape (..., q)."""

@@ -116,8 +116,12 @@ class Penalty:
 
     def rounding(self, coef: Array) -> Array:
         """(...) the error in a computed score."""
+        size = total(jnp.abs(coef))
+        if coef.dtype == jnp.float32:
+            # Here the floor often decides, and the errors of many terms add as a random walk.
+            size = jnp.minimum(size, 2 * jnp.sqrt(total(coef * coef)))
         # Coefficients past this size mark a breakdown, which must not loosen the test for itself.
-        size = jnp.minimum(total(jnp.abs(coef)), eps(coef) ** -0.5)
+        size = jnp.minimum(size, eps(coef) ** -0.5)
         return once(self.roundoff * eps(coef) * (1 + size))
 
     def allowance(self, coef: Array, lam: Array) -> Array:
