@@ -60,7 +60,8 @@ def elastic_net(
     its column's standard deviation.
 
     Args:
-        X: (n, p) predictors, without an intercept column. A constant column gets coefficient 0.
+        X: (n, p) predictors, dense or sparse, without an intercept column. A constant column gets
+            coefficient 0.
         y: (n,) response, or as the family says.
         lambdas: (k,) penalties in any order, or a scalar for one fit without the k axis. By default
             `n_lambdas` values, evenly spaced in log, from the least that keeps every penalised
@@ -85,6 +86,7 @@ def elastic_net(
     Returns:
         A `Path`; from ridge's closed form, a `RidgePath`. A lambda that did not converge and a bad
         value each set `status`. In a plain call, the first also warns and the second raises.
+        Derivatives hold the active set fixed.
     """
     return run(_PROGRAM, make_request(**locals()))
 

@@ -68,7 +68,8 @@ class Path:
         """(n, k) or (n, k, outputs) predictions for the rows of X.
 
         Args:
-            X: (n, p). For a batch of fits, it may have the same batch axes in front.
+            X: (n, p), dense or sparse. For a batch of fits, a dense one may have the same batch
+                axes in front.
             offset: Needed if the fit had one.
             scale: "link" is the linear predictor; "response" the mean, probability or relative
                 risk; "class" the likeliest class, or -1 where the prediction is NaN.
