@@ -81,8 +81,7 @@ __all__ += _studies.__all__
 
 # The imports of * above bring the forms for arrays alone.
 anova, glm = _dispatch.anova, _dispatch.glm  # noqa: F811
-for _name, _module in _estimators.selection.FORMULA_FORMS.items():
-    globals()[_name] = _lazy.taking_formulas(globals()[_name], _module)
+globals().update(_dispatch.exported(globals(), __all__))
 
 # These need optional packages. They load when first used, and so are no part of `__all__`.
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxreg._base import control
+from jaxreg._base.modes import under_default_modes
 
 T = TypeVar("T")
 
@@ -49,6 +50,7 @@ def at_optimum(
 
 
 @functools.partial(at_optimum.defjvp, symbolic_zeros=True)
+@under_default_modes
 def _(slope: Any, solve: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
     # The rule's own derivative must see the optimum move.
     optimum, parameters = at_optimum(slope, solve, *primals), primals[1]
@@ -72,5 +74,6 @@ def moving_as(formula: Callable[..., Any], value: Any, *args: Any) -> Any:
 
 
 @functools.partial(moving_as.defjvp, symbolic_zeros=True)
+@under_default_modes
 def _(formula: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
     return moving_as(formula, *primals), jvp(_lean(formula), primals[1:], tangents[1:])[1]

@@ -16,6 +16,7 @@ ArrayLike: TypeAlias = Array | npt.ArrayLike
 MAX_ENTRIES = 2**31 - 1  # JAX indexes with 32 bits
 _ALIGNMENT = 64  # XLA's CPU runtime borrows host memory that is aligned to this many bytes
 _LARGE = 2**20  # bytes
+_WHOLE_IN_FLOAT32 = 2**24
 
 
 def is_traced(x: Any) -> bool:
@@ -28,6 +29,11 @@ def any_traced(*trees: Any) -> bool:
 
 def numbers(name: str, value: Any) -> Any:
     """`value` as a NumPy or JAX array of real numbers, with its data left where it is."""
+    if isinstance(value, str) and "~" in value:
+        raise TypeError(
+            f"{name} is a formula, but this function takes arrays. lm fits least squares from a "
+            "formula, and model_matrix(formula, data) gives the X and y of one."
+        )
     if not isinstance(value, Array):
         if isinstance(value, list | tuple) and any(map(is_traced, value)):
             return jnp.asarray(value)
@@ -139,9 +145,20 @@ def choice(name: str, value: Any, options: Iterable[str]) -> str:
 
 def float_dtype(*arrays: Any) -> np.dtype:
     """The dtype of a fit: the widest float among `arrays`, and at least float32."""
+    return jax.dtypes.canonicalize_dtype(np.float32 if is_single(*arrays) else np.float64)
+
+
+def is_single(*arrays: Any) -> bool:
+    """Whether some of `arrays` are floats, and float32 holds all of them."""
     floats = [a.dtype for a in arrays if jnp.issubdtype(a.dtype, jnp.floating)]
-    single = bool(floats) and all(dtype.itemsize <= 4 for dtype in floats)
-    return jax.dtypes.canonicalize_dtype(np.float32 if single else np.float64)
+    if not floats or any(dtype.itemsize > 4 for dtype in floats):
+        return False
+    # Labels and counts beside a float32 X leave it so, but timestamps would be rounded.
+    whole = [a for a in arrays if isinstance(a, np.ndarray) and a.dtype.kind in "iu"]
+    return all(
+        a.itemsize < 4 or max(int(a.max(initial=0)), -int(a.min(initial=0))) <= _WHOLE_IN_FLOAT32
+        for a in whole
+    )
 
 
 def as_dtype(array: Any, dtype: np.dtype) -> Any:

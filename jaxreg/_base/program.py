@@ -15,6 +15,7 @@ from jax.custom_batching import custom_vmap
 from jaxreg._base import control, implicit, shards
 from jaxreg._base.code_memory import evictable, make_room
 from jaxreg._base.inputs import any_traced, as_dtype
+from jaxreg._base.modes import under_default_modes
 from jaxreg._base.numeric import entry, once
 from jaxreg._base.status import Status
 
@@ -109,6 +110,7 @@ class Program(Generic[R]):
         args = shards.adopt(args)
         return self._outermost(*args) if control.on_cpu() else self._nested(*args)
 
+    @under_default_modes
     def _jvp(self, primals: tuple[Any, ...], tangents: Any) -> tuple[R, R]:
         if not self._differentiable:
             # Forward mode would otherwise run through a solver's loops and give a wrong number.
@@ -117,6 +119,7 @@ class Program(Generic[R]):
             )
         return implicit.jvp(self._for_derivatives, primals, tangents)
 
+    @under_default_modes
     def _batch(self, size: int, batched: list[Any], *args: Any) -> tuple[R, Any]:
         result = self._at_once(batched, *args) if self._at_once else None
         if result is None:
@@ -140,8 +143,14 @@ class Program(Generic[R]):
             args = jax.device_put(jax.tree.map(_aligned, args))
             starts = [jnp.int32(min(start, size - length)) for start in range(0, size, length)]
             compiled = self._span.lower(starts[0], args, length, flags).compile()
+            x64 = jax.enable_x64.value
+
+            def span(start: Array) -> R:
+                with jax.enable_x64(x64):  # a caller's scope does not reach other threads
+                    return jax.block_until_ready(compiled(start, args))
+
             with ThreadPoolExecutor(threads) as pool:
-                parts = list(pool.map(lambda k: jax.block_until_ready(compiled(k, args)), starts))
+                parts = list(pool.map(span, starts))
             return _join(parts, size)
         axes = jax.tree.map(lambda each: 0 if each else None, tuple(batched))
         return jax.vmap(self._nested, in_axes=axes)(*args)

@@ -6,26 +6,15 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from jaxreg._base.modes import under_default_modes
+from jaxreg._base.precision import float64 as float64, in_float64
 from jaxreg._estimators import padding
 
 R = TypeVar("R")
 
 _FEWEST_TO_LEND = 2**15  # entries
 
-
-def float64() -> Any:
-    """A context in which this thread computes in float64. Let no JAX array leave it."""
-    return jax.enable_x64(True)
-
-
-def compute(function: Callable[..., R], *args: Any, **options: Any) -> R:
-    """`function(*args, **options)` in float64, with every array in the result as NumPy's."""
-    with float64():
-        return jax.tree.map(_to_numpy, function(*args, **options))
-
-
-def _to_numpy(leaf: Any) -> Any:
-    return np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
+compute = under_default_modes(in_float64)
 
 
 def lent(X: Any) -> Any:

@@ -11,6 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
+from jaxreg._base.precision import needs_float64
 from jaxreg._base.program import is_plain_call
 from jaxreg._base.shards import ROWS
 from jaxreg._streaming.devices import as_mesh
@@ -40,7 +41,13 @@ def shard_rows(
     """
     if not is_plain_call(X, y, per_row):
         raise TypeError("shard_rows moves data, so call it outside jit, vmap and grad.")
-    mesh, design = as_mesh(devices, ROWS), np.asarray(inputs.numbers("X", X))
+    # X stays a JAX array in float64, which a fit then takes as its precision.
+    with jax.enable_x64(jax.enable_x64.value or needs_float64(X, y)):
+        return _shard(X, y, as_mesh(devices, ROWS), per_row)
+
+
+def _shard(X: ArrayLike, y: ArrayLike, mesh: Mesh, per_row: dict[str, Any]) -> dict[str, Any]:
+    design = np.asarray(inputs.numbers("X", X))
     inputs.matrix("X", design)
     (n, p), n_local = design.shape, len(mesh.local_devices)
     small = {name: np.asarray(x) for name, x in ({"y": y} | per_row).items() if x is not None}

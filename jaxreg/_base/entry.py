@@ -1,0 +1,70 @@
+"""What stands between the caller and every public function and method."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, cast
+
+import jax
+from jax.extend.core import find_top_trace
+
+from jaxreg._base.modes import under_default_modes
+from jaxreg._base.precision import in_float64, needs_float64
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+with jax.core.eval_context():
+    _NO_TRACE = find_top_trace(())
+
+
+def follows_data() -> bool:
+    """Whether a call made here must open the float64 scope itself, if its data need it."""
+    return not jax.enable_x64.value and find_top_trace(()) is _NO_TRACE
+
+
+def entry_point(function: F) -> F:
+    """`function` under JAX's default modes, and in the precision of its data.
+
+    The data are the arguments X and y if it takes both, and otherwise those without a default.
+    """
+    data_of = _data_picker(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **options: Any) -> Any:
+        if follows_data() and needs_float64(*data_of(args, options)):
+            return in_float64(function, *args, **options)
+        return function(*args, **options)
+
+    return under_default_modes(cast(F, call))
+
+
+def _data_picker(function: Callable[..., Any]) -> Callable[[Any, Any], list[Any]]:
+    parameters = list(inspect.signature(function).parameters.values())
+    data = [(k, p) for k, p in enumerate(parameters) if p.default is p.empty]
+    rows = [(k, p) for k, p in data if p.name in ("X", "y")]
+    data = rows if len(rows) == 2 else data
+
+    def pick(args: Any, options: Any) -> list[Any]:
+        found = []
+        for position, parameter in data:
+            if parameter.kind == parameter.VAR_POSITIONAL:
+                found += args[position:]
+            elif parameter.kind != parameter.VAR_KEYWORD:
+                found.append(
+                    args[position] if position < len(args) else options.get(parameter.name)
+                )
+        return found
+
+    return pick
+
+
+def add_entry_points(classes: Iterable[type]) -> None:
+    """Make an entry point of each public method and property of `classes` and of their bases."""
+    for cls in {base for each in classes for base in each.__mro__[:-1]}:
+        for name, member in list(vars(cls).items()):
+            if name.startswith("_") and name != "__add__":
+                continue
+            if isinstance(member, property) and member.fget:
+                setattr(cls, name, property(entry_point(member.fget), doc=member.__doc__))
+            elif inspect.isfunction(member):
+                setattr(cls, name, entry_point(member))
