@@ -1,17 +1,21 @@
 """Formulas give R's columns, under R's names. Nothing here compiles."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from formula_cases import MATRICES, from_r, new, training
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxreg import model_matrix
+from jaxreg._estimators.formulas import terms
 
 DATA = training()
+MANY = [f"x{k}" for k in range(21)]
 
 
 def as_polars(frame):
@@ -215,8 +219,104 @@ def test_summaries_of_a_column_are_those_of_the_training_rows(term):
     assert_allclose(encode({"x": 1.0}).X, [[1 - DATA.x.mean()]])
 
 
-def test_no_two_columns_have_one_name():
-    assert model_matrix("y ~ g + gb", DATA.assign(gb=DATA.x)).names == ("gb", "gC", "gb.1")
+def test_a_column_keeps_its_name_when_a_dummy_would_take_it():
+    design = model_matrix("y ~ (g + gb) * z", DATA.assign(gb=DATA.x))
+    assert design.names == ("gb.1", "gC", "gb", "z", "gb:z.1", "gC:z", "gb:z")
+    assert_array_equal(design.X[:, design.names.index("gb")], DATA.x)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *("%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d-%b-%y", "%d%b%Y", "%B %d, %Y"),
+        *("%Y-%m", "%b %Y", "%Y-%m-%dT%H:%M:%S+01:00", "%a, %d %b %Y %I:%M %p", "%H:%M"),
+    ],
+)
+def test_dates_stored_as_text_are_named(pattern):
+    days = pd.date_range("2024-01-01", periods=20, freq="401h").repeat(6).strftime(pattern)
+    with pytest.raises(ValueError, match=r"day is text, but holds dates.*factor\(day\)"):
+        model_matrix("y ~ day", DATA.assign(day=days))
+    assert len(model_matrix("y ~ factor(day)", DATA.assign(day=days)).names) == days.nunique() - 1
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["Jan", "Feb", "March"],
+        ["18-24", "25-34", "35-44"],
+        ["5 mg", "10 mg", "20 mg"],
+        ["2023 Q4", "2024 Q1", "2024 Q2"],
+        ["2024-01-01", "2024-07-01"],
+    ],
+)
+def test_labels_that_only_resemble_dates_or_numbers_are_levels(labels):
+    data = DATA.assign(g=np.resize(labels, len(DATA)))
+    assert len(model_matrix("y ~ g", data).names) == len(labels) - 1
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, as_polars, lambda x: x.astype({"g": "category"})])
+def test_labels_that_differ_only_by_spaces_are_one_level(kind):
+    clean = DATA.replace({"b": "b c", "C": "d"})
+    spoilt = clean.copy()
+    spoilt.loc[(clean.g == "b c").to_numpy().nonzero()[0][:3], "g"] = [
+        "b c ",
+        "b\u00a0 c",
+        "b c\u200b",
+    ]
+    spoilt.loc[5, "h"] = f" {clean.h[5]}"
+    formula = "h ~ g + I(g == 'b c') + I(g %in% c('b c')):x"
+    got, want = (model_matrix(formula, kind(x), family="binomial") for x in (spoilt, clean))
+    assert (got.names, got.response.classes) == (want.names, ("no", "Yes"))
+    assert_array_equal(np.c_[got.X, got.y], np.c_[want.X, want.y])
+    assert_array_equal(want.encoder(kind(spoilt)).X, want.X)
+
+
+def test_labels_that_all_have_a_space_keep_it():
+    design = model_matrix("y ~ relevel(g, 'b')", DATA.assign(g=" " + DATA.g))
+    assert design.names == ('relevel(g, "b") a', 'relevel(g, "b") C')
+    assert_array_equal(design.encoder(DATA).X, design.X)
+
+
+@pytest.mark.parametrize(
+    "labels, message, remedy, count",
+    [
+        (["a", "b", "B", "c"], "'b' and 'B', which differ only by case", "tolower(g)", 2),
+        (["a", "b", " ", "c"], "blank in 30 of its rows", 'ifelse(g == "", NA, g)', 2),
+        ([f"{k} kg" for k in range(12)], "numbers with a unit", "factor(g)", 11),
+    ],
+)
+def test_doubtful_labels_are_named_with_a_remedy(labels, message, remedy, count):
+    data = DATA.assign(g=np.resize(labels, len(DATA)))
+    with pytest.raises(ValueError, match=f"{message}.*{re.escape(remedy)}"):
+        model_matrix("y ~ g", data)
+    assert len(model_matrix(f"y ~ {remedy}", data).names) == count
+
+
+def test_classes_that_differ_only_by_case_are_named():
+    with pytest.raises(ValueError, match="differ only by case"):
+        model_matrix("g ~ x", DATA.replace({"C": "B"}), family="multinomial")
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        lambda table: table,
+        lambda table: table.to_pandas(types_mapper=pd.ArrowDtype),
+        lambda table: dict(zip(table.column_names, table.columns, strict=True)),
+    ],
+)
+def test_an_arrow_dictionary_is_a_factor(kind):
+    def encoded(rows):  # each part lists its values in another order
+        k, g = (pa.array(rows[name]).dictionary_encode() for name in "kg")
+        return pa.table({"y": rows.y, "k": k, "g": g})
+
+    data = DATA.assign(k=DATA.k.astype("Int64").mask(DATA.gap.isna()))
+    table = pa.concat_tables([encoded(data[:2]), encoded(data[2:])])
+    design = model_matrix("y ~ k + g", kind(table))
+    assert design.names == ("k6", "k8", "gb", "gC")
+    assert_array_equal(design.X, model_matrix("y ~ factor(k) + g", data).X)
+    ordered = pa.table(DATA.assign(k=pd.Categorical(DATA.k, [8, 4, 6], ordered=True)))
+    assert model_matrix("y ~ k", kind(ordered)).names == ("k4", "k6")
 
 
 def test_accents_match_however_they_are_stored():
@@ -231,12 +331,25 @@ def test_long_formulas_and_size_limits():
     assert_array_equal(
         model_matrix("v0 ~ " + " + ".join(wide.columns[1:]), wide).X, wide.values[:, 1:]
     )
-    with pytest.raises(ValueError, match="limit of 1,000,000 terms"):
-        model_matrix("v0 ~ .^2", wide)
+    total = model_matrix(f"v0 ~ I({' - '.join(wide.columns[1:])})", wide)
+    assert_allclose(total.encoder(wide).X[:, 0], wide.v1 - wide.values[:, 2:].sum(1))
+    with pytest.raises(ValueError, match="nests too many"):
+        model_matrix(f"v0 ~ {'abs(' * 2000}v1{')' * 2000}", wide)
 
     many = {"y": np.zeros(70_000), "id": np.arange(70_000)}
     with pytest.raises(ValueError, match="makes 69,999 columns"):
         model_matrix("y ~ factor(id)", many)
+
+
+@pytest.mark.parametrize("right", [".^2", " * ".join(MANY), f"({' + '.join(MANY)})^21"])
+def test_too_many_terms_are_refused_before_any_is_made(right, monkeypatch):
+    monkeypatch.delattr(terms._Expander, "combine")
+    with pytest.raises(ValueError, match="limit of 1,000,000 terms"):
+        model_matrix(f"y ~ {right}", {"y": 0} | {f"x{k}": 0 for k in range(1500)})
+
+
+def test_a_variable_that_repeats_does_not_count_towards_the_limit():
+    assert model_matrix("y ~ " + " * ".join(["x", "z"] * 20), DATA).names == ("x", "z", "x:z")
 
 
 def test_selected_terms_keep_their_rows_and_coding():

@@ -78,18 +78,23 @@ def code_terms(
         terms.append(Term(label, product, range(start, len(names)), tuple(codings)))
         for variable in product:
             earlier.setdefault(variable, []).append(product)
-    return tuple(terms), tuple(names if len(set(names)) == len(names) else _distinct(names))
+    return tuple(terms), tuple(names if len(set(names)) == len(names) else _distinct(names, terms))
 
 
-def _distinct(names: list[str]) -> list[str]:
-    """Level "b" of `a` has the name of a column `ab`. The later of the two becomes "ab.1"."""
-    taken, result = set(names), dict[str, None]()
-    for name in names:
-        numbered = (f"{name}.{k}" for k in itertools.count(1))
-        own = next(x for x in numbered if x not in taken) if name in result else name
-        taken.add(own)
-        result[own] = None
-    return list(result)
+def _distinct(names: list[str], terms: list[Term]) -> list[str]:
+    """Level "b" of `a` has the name of a column `ab`, and becomes "ab.1".
+
+    A name stays with the term that it spells, or else with the first column that has it.
+    """
+    owners = {name: k for k, name in reversed(list(enumerate(names)))}
+    owners |= {x.label: x.columns.start for x in terms if names[x.columns.start] == x.label}
+    result = []
+    for k, name in enumerate(names):
+        if owners[name] != k:
+            numbered = (f"{name}.{count}" for count in itertools.count(1))
+            owners[name := next(x for x in numbered if x not in owners)] = k
+        result.append(name)
+    return result
 
 
 def _names(

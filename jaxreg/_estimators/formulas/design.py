@@ -170,7 +170,7 @@ def model_matrix(
 
     Args:
         formula: As in R, such as "y ~ a * b + log(x)".
-        data: A pandas or polars DataFrame, or a dict of columns.
+        data: A pandas or polars DataFrame, a pyarrow Table, or a dict of columns.
         family: It decides how the response is read.
         weights, offset, subset: Each an array with one value per row of `data`, the name of a
             column, or an expression such as "1 / x^2". A column named here is no part of `.`.
@@ -178,7 +178,12 @@ def model_matrix(
     """
     cox = is_cox(family)
     arguments = {"weights": weights, "offset": offset, "subset": subset, **(extras or {})}
-    model = ModelFrame(formula, data, arguments | {"strata": getattr(family, "strata", None)})
+    try:
+        model = ModelFrame(formula, data, arguments | {"strata": getattr(family, "strata", None)})
+    except RecursionError:
+        raise ValueError(
+            "The formula nests too many brackets or calls. Make a part of it a column of data."
+        ) from None
     kept = {name: model.taken(value) for name, value in model.arguments.items()}
     outcome = model.taken(model.outcome)
     response = read_response(model.response, outcome, family, kept.pop("strata", None))

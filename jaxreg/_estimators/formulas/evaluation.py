@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxreg._estimators.formulas.frames import Frame
 from jaxreg._estimators.formulas.functions import CONSTANTS, FUNCTIONS, STATEFUL
-from jaxreg._estimators.formulas.syntax import Call, Constant, Name, Node, names_in, spelling
+from jaxreg._estimators.formulas.syntax import Call, Chain, Constant, Name, Node, names_in, spelling
 from jaxreg._estimators.formulas.values import (
     Factor,
     Matrix,
@@ -42,7 +42,11 @@ def callers_variables() -> Mapping[str, Any]:
 
 
 class Evaluator:
-    """With the caller's `variables` it trains `memory`. Without them it recalls it."""
+    """With the caller's `variables` it trains `memory`. Without them it recalls it.
+
+    A formula that is recalled may come from a file. It reaches only the functions in `FUNCTIONS`,
+    `STATEFUL` and `memory`.
+    """
 
     def __init__(
         self, frame: Frame, memory: Memory, variables: Mapping[str, Any] | None = None
@@ -90,18 +94,20 @@ class Evaluator:
             return node.value
         if isinstance(node, Name):
             return self._look_up(node.name)
+        if isinstance(node, Chain):
+            value = self._evaluate(node.args[0])
+            for symbol, operand in zip(node.symbols, node.args[1:], strict=True):
+                value = _apply(node, FUNCTIONS[symbol], value, self._evaluate(operand))
+            return value
         function = self._function(node.function)
         args = [self._evaluate(x) for x in node.args]
         named = {name.replace(".", "_"): self._evaluate(x) for name, x in node.keywords}
-        try:
-            if node.function in FUNCTIONS:
-                return function(*args, **named)
-            state = self.memory.states.setdefault(node, {})
-            if node.function in STATEFUL:
-                return function(*args, **named, _state=state)
-            return self._call_foreign(function, args, named, state)
-        except (TypeError, ValueError, AttributeError) as error:
-            raise ValueError(f"{spelling(node)} cannot be evaluated. {error}") from error
+        if node.function in FUNCTIONS:
+            return _apply(node, function, *args, **named)
+        state = self.memory.states.setdefault(node, {})
+        if node.function in STATEFUL:
+            return _apply(node, function, *args, **named | {"_state": state})
+        return _apply(node, self._call_foreign, function, args, named, state)
 
     def _call_foreign(
         self, function: Any, args: list[Any], named: dict[str, Any], state: dict[str, Any]
@@ -154,8 +160,17 @@ class Evaluator:
 
     def _callers(self, dotted: str) -> Any:
         first, *rest = dotted.split(".")
-        start = (self._variables or {}).get(first, _ABSENT)
+        # Without this, `any.__class__` would lead from `_ABSENT` to the rest of Python.
+        if (start := (self._variables or {}).get(first, _ABSENT)) is _ABSENT:
+            return _ABSENT
         return functools.reduce(lambda owner, name: getattr(owner, name, _ABSENT), rest, start)
+
+
+def _apply(node: Node, function: Any, /, *args: Any, **named: Any) -> Any:
+    try:
+        return function(*args, **named)
+    except (TypeError, ValueError, AttributeError) as error:
+        raise ValueError(f"{spelling(node)} cannot be evaluated. {error}") from error
 
 
 def _for_python(value: Any) -> Any:

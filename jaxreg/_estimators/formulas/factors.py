@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from jaxreg._estimators.formulas.values import (
     Factor,
     as_factor,
     as_numbers,
+    key_of,
     label_of,
     listed,
     text_factor,
@@ -49,7 +51,7 @@ def relevel(x: Any, ref: Any, *, _state: dict[str, Any]) -> Factor:
     """As in R, a number is a position among the levels. Where it is a label too, it is refused."""
     found = as_factor(x)
     if not _state:
-        labels, wanted = found.labels, label_of(ref)
+        labels, wanted = list(map(key_of, found.levels)), key_of(ref)
         if not isinstance(ref, str | bool) and ref % 1 == 0 and 1 <= ref <= len(labels):
             by_position = labels[int(ref) - 1]
             if wanted in labels and wanted != by_position:
@@ -62,7 +64,7 @@ def relevel(x: Any, ref: Any, *, _state: dict[str, Any]) -> Factor:
             raise ValueError(f"ref is {wanted!r}, but the levels are {listed(labels)}.")
         _state["first"] = found.levels[labels.index(wanted)]
     first = _state["first"]
-    others = [level for level in found.levels if label_of(level) != label_of(first)]
+    others = [level for level in found.levels if key_of(level) != key_of(first)]
     return dataclasses.replace(found.recoded([first, *others]), origin="declared")
 
 
@@ -147,3 +149,8 @@ def interaction(*parts: Any, sep: str = ".") -> Factor:
 def as_character(x: Any) -> Factor:
     found = as_factor(x)
     return text_factor(found.codes, found.levels)
+
+
+def respelt(x: Any, change: Callable[[str], str]) -> Factor:
+    found = as_factor(x)
+    return text_factor(found.codes, map(change, found.labels))

@@ -1,7 +1,6 @@
-"""One view of pandas and polars data frames, and of dictionaries of columns."""
+"""One view of pandas and polars data frames, of Arrow tables, and of dictionaries of columns."""
 
 import difflib
-import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -12,19 +11,22 @@ import pandas as pd
 from jaxreg._estimators.formulas.syntax import Name, Node, normalised, parse
 from jaxreg._estimators.formulas.values import Factor, Value, as_value, listed, text_factor
 
-# A number as people write it, perhaps with a currency sign, separators or a percent sign.
-_looks_numeric = re.compile(
-    r"\s*[-+\u2212(]?[$€£¥]?\s*-?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%$€£)]?\s*"
-).fullmatch
-_FEWEST_FOR_AN_IDENTIFIER = 20
 _FEWEST_TOGETHER, _LONGEST_TOGETHER = 32, 5000
 
 
+def _is_from(package: str, data: Any, *kinds: str) -> bool:
+    """Without importing the package."""
+    module = sys.modules.get(package)
+    return module is not None and isinstance(data, tuple(getattr(module, x) for x in kinds))
+
+
 def _is_polars(data: Any, kind: str) -> bool:
-    return "polars" in sys.modules and isinstance(data, getattr(sys.modules["polars"], kind))
+    return _is_from("polars", data, kind)
 
 
 def _read(raw: Any, what: str) -> Value:
+    if _is_from("pyarrow", raw, "Array", "ChunkedArray"):
+        raw = pd.arrays.ArrowExtensionArray(raw)
     if not _is_polars(raw, "Series"):
         return as_value(raw, what)
     polars = sys.modules["polars"]
@@ -37,7 +39,7 @@ def _read(raw: Any, what: str) -> Value:
     codes = raw.cast(polars.String).cast(polars.Enum(levels)).to_physical().cast(polars.Int64)
     found = Factor(codes.fill_null(-1).to_numpy(), tuple(levels))
     if isinstance(raw.dtype, polars.Enum):
-        return found
+        return found.merged()
     text = text_factor(found.codes, levels)
     return text if raw.dtype == polars.String else Factor(text.codes, text.levels)
 
@@ -53,14 +55,16 @@ class Frame:
             keys, self.index = data.columns.tolist(), data.index
         elif _is_polars(data, "DataFrame"):
             keys, self.index = data.columns, pd.RangeIndex(len(data))
+        elif _is_from("pyarrow", data, "Table", "RecordBatch"):
+            keys, self.index = data.column_names, pd.RangeIndex(len(data))
         elif isinstance(data, Mapping) and data:
             keys, self.index = list(data), self._adopt(data)
         else:
             hint = " Call .collect() first." if _is_polars(data, "LazyFrame") else ""
             kind = "an empty dict" if isinstance(data, Mapping) else type(data).__name__
             raise TypeError(
-                "data must be a pandas or polars DataFrame, or a dict of columns, not "
-                f"{kind}.{hint}"
+                "data must be a pandas or polars DataFrame, a pyarrow Table or a dict of columns, "
+                f"not {kind}.{hint}"
             )
         names = [normalised(str(key)) for key in keys]
         self._keys = dict(zip(names, keys, strict=True))
@@ -148,21 +152,3 @@ def aligned(values: Any, index: pd.Index, what: str) -> Value:
     if len(value) != len(index):
         raise ValueError(f"{what} has {len(value)} values, but data has {len(index)} rows.")
     return value
-
-
-def refuse_doubtful_text(label: str, factor: Factor) -> None:
-    """Raise if text that is about to become dummies was more likely numbers, or names of rows."""
-    numeric = np.array([bool(_looks_numeric(level)) for level in factor.levels])
-    if 2 * numeric.sum() > len(numeric) or 2 * numeric[factor.codes].sum() > len(factor):
-        odd = [level for level, fits in zip(factor.levels, numeric, strict=True) if not fits]
-        cause = f"beside {listed(odd, 4)}" if odd else "and nothing else"
-        raise ValueError(
-            f"{label} is text, but holds numbers such as {factor.levels[numeric.argmax()]!r} "
-            f"{cause}. Convert it, or write as.numeric({label}). If it is a factor with "
-            f"{len(numeric):,} levels, write factor({label})."
-        )
-    if len(factor.levels) == len(factor) >= _FEWEST_FOR_AN_IDENTIFIER:
-        raise ValueError(
-            f"{label} is text that differs in every row, such as {factor.levels[0]!r}. Leave it "
-            f"out with - {label}, or write factor({label}) for a dummy per row."
-        )

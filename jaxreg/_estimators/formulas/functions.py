@@ -16,6 +16,7 @@ from jaxreg._estimators.formulas.values import (
     as_numbers,
     as_value,
     is_missing,
+    key_of,
     label_of,
     listed,
     logical,
@@ -40,11 +41,11 @@ def _is_text(x: Any) -> bool:
     return isinstance(x, str) or (isinstance(x, Factor) and x.origin != "logical")
 
 
-def _labels(x: Any) -> Any:
+def _labels(x: Any, spell: Function = label_of) -> Any:
     """Each row's label, or None where it is missing."""
     if isinstance(x, Factor | np.ndarray):
-        return as_factor(x).by_level(as_factor(x).labels, None, object)
-    return np.array(None if x != x else label_of(x), object)
+        return as_factor(x).by_level(map(spell, as_factor(x).levels), None, object)
+    return np.array(None if x != x else spell(x), object)
 
 
 def _truth(values: Any, missing: Any) -> Any:
@@ -54,7 +55,7 @@ def _truth(values: Any, missing: Any) -> Any:
 def _comparison(compare: Function) -> Function:
     def apply(a: Any, b: Any) -> Any:
         if compare in (operator.eq, operator.ne) and (_is_text(a) or _is_text(b)):
-            a, b = _labels(a), _labels(b)
+            a, b = _labels(a, key_of), _labels(b, key_of)
         else:
             a, b = as_numbers(a, "Each side"), as_numbers(b, "Each side")
         return _truth(compare(a, b), pd.isna(a) | pd.isna(b))
@@ -74,8 +75,8 @@ def _connective(decisive: bool) -> Function:
 
 
 def _among(x: Any, table: Any) -> Factor:
-    found, wanted = as_factor(x), set(map(label_of, np.atleast_1d(table).tolist()))
-    return logical(found.by_level([label in wanted for label in found.labels], False))
+    found, wanted = as_factor(x), set(map(key_of, np.atleast_1d(table).tolist()))
+    return logical(found.by_level([key_of(level) in wanted for level in found.levels], False))
 
 
 def _ifelse(test: Any, yes: Any, no: Any) -> Any:
@@ -182,6 +183,8 @@ FUNCTIONS: dict[str, Function] = {
     "as.numeric": _as_numeric,
     "as.integer": lambda x: np.trunc(_as_numeric(x)),
     "as.character": factors.as_character,
+    "tolower": lambda x: factors.respelt(x, str.lower),
+    "toupper": lambda x: factors.respelt(x, str.upper),
     "interaction": factors.interaction,
     "Treatment": factors.treatment,
     "contr.treatment": factors.contr_treatment,

@@ -8,9 +8,10 @@ import numpy as np
 from jaxreg._estimators.formulas.encoder import complete_rows, positions
 from jaxreg._estimators.formulas.evaluation import Evaluator, Memory, callers_variables
 from jaxreg._estimators.formulas.factors import interaction
-from jaxreg._estimators.formulas.frames import Frame, refuse_doubtful_text
+from jaxreg._estimators.formulas.frames import Frame
 from jaxreg._estimators.formulas.syntax import Name, spelling
 from jaxreg._estimators.formulas.terms import expand
+from jaxreg._estimators.formulas.text import refuse_doubtful_text, refuse_mixed_case
 from jaxreg._estimators.formulas.values import Factor, Value, is_missing
 
 
@@ -54,6 +55,8 @@ class ModelFrame:
         for label, value in self.values.items():
             if isinstance(value, Factor):
                 self.values[label] = value.recoded(_levels(label, value[self.kept]))
+        if isinstance(self.outcome, Factor) and self.outcome.origin == "text":
+            refuse_mixed_case(spelling(self.response), self.outcome[self.kept].used())
 
     def _choose_rows(self, subset: Value | None) -> None:
         if subset is not None and not (isinstance(subset, Factor) and subset.origin == "logical"):

@@ -19,21 +19,29 @@ class Constant:
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Call:
-    """As in R, an operator or a pair of brackets is a call too."""
+    """As in R, a pair of brackets is a call too, and so is an operator that makes no `Chain`."""
 
     function: str
     args: tuple["Node", ...]
     keywords: tuple[tuple[str, "Node"], ...] = ()
 
 
-Node: TypeAlias = Name | Constant | Call
+@dataclasses.dataclass(frozen=True, slots=True)
+class Chain:
+    """Operators that bind alike, applied from the left. As nested calls, a long sum is too deep."""
+
+    symbols: tuple[str, ...]
+    args: tuple["Node", ...]  # one more than symbols
+
+
+Node: TypeAlias = Name | Constant | Call | Chain
 
 _NAME = r"(?:[^\W\d]|\.(?!\d))[\w.]*"
 _TOKEN = re.compile(
     rf"""\s*(?:
     (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)L?
     | (?:\w+::)?(?P<name>{_NAME})
-    | `(?P<quoted>(?:[^`\\]|\\.)+)`
+    | `(?P<quoted>(?:[^`\\]|\\.)*)`
     | (?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
     | (?P<symbol>%[^%\s]*%|\*\*|[<>=!]=|\S))""",
     re.VERBOSE,
@@ -44,6 +52,7 @@ _INFIX = {"~": 1, "|": 2, "&": 3, "+": 6, "-": 6, "*": 7, "/": 7, ":": 9, "^": 1
 _INFIX |= dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], 5)
 _INFIX |= dict.fromkeys(["%in%", "%%", "%/%"], 8)
 _PREFIX = {"~": 1, "!": 4, "+": 10, "-": 10}
+_CHAINED = {"|", "&", "+", "-", "*", "/", ":", "%in%", "%%", "%/%"}
 _UNSPACED = {"^", "/", ":", "%%", "%/%"}
 _HINTS = {
     "$": "Name the column alone, without its data frame.",
@@ -86,11 +95,22 @@ class _Parser:
     def expression(self, least: int = 0) -> Node:
         left = self.operand()
         while (strength := _INFIX.get(symbol := self.symbol(), -1)) >= least:
+            if symbol in _CHAINED:
+                left = self.chain(left, strength)
+                continue
             self.position += 1
             left = Call(symbol, (left, self.expression(strength + (symbol != "^"))))
             if strength == _INFIX["<"] == _INFIX.get(self.symbol()):
                 raise ValueError("Comparisons cannot be chained. Write (a < x) & (x < b).")
         return left
+
+    def chain(self, first: Node, strength: int) -> Chain:
+        symbols, args = [], [first]
+        while _INFIX.get(symbol := self.symbol()) == strength:
+            self.position += 1
+            symbols.append(symbol)
+            args.append(self.expression(strength + 1))
+        return Chain(tuple(symbols), tuple(args))
 
     def operand(self) -> Node:
         kind, text, _ = self.tokens[self.position]
@@ -140,27 +160,44 @@ def parse(source: str) -> Node:
     return tree if parser.tokens[parser.position][0] == "end" else parser.refuse()
 
 
-def spelling(node: Node) -> str:
-    """The expression as R prints it, which is also the name of its column."""
+def spelling(node: Node, exact: bool = False) -> str:
+    """The expression as R prints it, which is also the name of its column.
+
+    If `exact`, `parse` gives the node back: numbers keep every digit, and quotes are escaped.
+    """
     match node:
         case Name(name):
-            return name if _is_plain(name) else "`" + re.sub(r"([`\\])", r"\\\1", name) + "`"
+            return name if _is_plain(name) else _quoted(name, "`")
+        case Constant(str(text)):
+            return _quoted(text, '"') if exact else f'"{text}"'
         case Constant(value):
-            return f'"{value}"' if isinstance(value, str) else f"{value:.15g}"
-        case Call("(", (inner,)):
-            return f"({spelling(inner)})"
-        case Call(symbol, (inner,)) if symbol in _PREFIX:
-            return symbol + spelling(inner)
-        case Call(symbol, args) if symbol in _INFIX:
-            return (symbol if symbol in _UNSPACED else f" {symbol} ").join(map(spelling, args))
-    keywords = [f"{name} = {spelling(value)}" for name, value in node.keywords]
-    return f"{node.function}({', '.join([*map(spelling, node.args), *keywords])})"
+            return repr(value).replace("inf", "1e999") if exact else f"{value:.15g}"
+    args = [spelling(x, exact) for x in node.args]
+    if isinstance(node, Chain):
+        return "".join(map(str.__add__, ["", *map(_spaced, node.symbols)], args))
+    if node.function == "(":
+        return f"({args[0]})"
+    if node.function in _PREFIX and len(args) == 1:
+        return node.function + args[0]
+    if node.function in _INFIX:
+        return _spaced(node.function).join(args)
+    args += [f"{name} = {spelling(value, exact)}" for name, value in node.keywords]
+    return f"{node.function}({', '.join(args)})"
+
+
+def _quoted(text: str, mark: str) -> str:
+    return mark + text.replace("\\", "\\\\").replace(mark, "\\" + mark) + mark
+
+
+def _spaced(symbol: str) -> str:
+    return symbol if symbol in _UNSPACED else f" {symbol} "
 
 
 def names_in(node: Node) -> Iterator[str]:
     """The names that an expression reads, not counting its functions."""
     if isinstance(node, Name):
         yield node.name
-    elif isinstance(node, Call):
-        for argument in (*node.args, *(value for _, value in node.keywords)):
+    elif not isinstance(node, Constant):
+        keywords = node.keywords if isinstance(node, Call) else ()
+        for argument in (*node.args, *(value for _, value in keywords)):
             yield from names_in(argument)

@@ -1,18 +1,25 @@
 """Expand a formula into its terms, in R's order."""
 
 import dataclasses
-import functools
+import math
 from collections.abc import Iterable
+from typing import TypeGuard
 
-from formulaic.parser import DefaultOperatorResolver
-from formulaic.parser.types import Factor, OrderedSet, Term
-
-from jaxreg._estimators.formulas.syntax import Call, Constant, Name, Node, names_in, parse, spelling
+from jaxreg._estimators.formulas.syntax import (
+    Call,
+    Chain,
+    Constant,
+    Name,
+    Node,
+    names_in,
+    parse,
+    spelling,
+)
 
 MOST_TERMS = 1_000_000
 
-_ALGEBRA = {each.symbol: each.to_terms for each in DefaultOperatorResolver().operators}
 _NOT_TERMS = {"<", "<=", ">", ">=", "==", "!=", "&", "!", "%%", "%/%"}
+_PRODUCTS = {"*", ":", "/", "%in%"}
 
 # The variables that a term multiplies, by name, in the order in which the formula first has them.
 Product = tuple[str, ...]
@@ -32,17 +39,18 @@ class _Expander:
     def __init__(self, dot: Iterable[str]) -> None:
         self.dot, self.intercept = dot, True
         self.variables: dict[str, Node] = {}
+        self.places: dict[str, int] = {}
         self.specials: dict[str, list[Node]] = {"offset": [], "strata": []}
 
     def sum(self, node: Node, sign: int | None) -> list[Product]:
         """`sign` is what this part is added with; None inside a product."""
-        parts = []
-        while isinstance(node, Call) and node.function in ("+", "-") and len(node.args) == 2:
-            parts.append((node.args[1], 1 if node.function == "+" else -1))
-            node = node.args[0]  # a loop, as a sum can be too long for recursion
+        parts = [(node, 1)]
+        if _is_sum(node):
+            signs = [1 if symbol == "+" else -1 for symbol in ("+", *node.symbols)]
+            parts = list(zip(node.args, signs, strict=True))
         terms: dict[Product, None] = {}
-        for part, own in [(node, 1), *reversed(parts)]:
-            while isinstance(part, Call) and part.function in ("+", "-") and len(part.args) == 1:
+        for part, own in parts:
+            while isinstance(part, Call) and part.function in ("+", "-"):
                 own = own if part.function == "+" else -own
                 part = part.args[0]
             for term in self.part(part, None if sign is None else sign * own):
@@ -73,38 +81,53 @@ class _Expander:
                 return []
             case Call("^", (base, exponent)):
                 return self.power(node, self.sum(base, None), exponent)
-            case Call("*" | ":" | "/" | "%in%" as symbol, (left, right)):
-                return self.combine(symbol, self.sum(left, None), self.sum(right, None))
-            case Call("|" | "~" as symbol):
+            case Chain(symbols, args) if _PRODUCTS.issuperset(symbols):
+                return self.product(symbols, [self.sum(x, None) for x in args])
+            case Call("~" as symbol) | Chain(("|" as symbol, *_)):
                 raise ValueError(
                     f"A formula cannot have this {symbol}: there are no random effects or "
                     "instruments. For a logical or, write I(a | b)."
                 )
-            case Call(symbol) if symbol in _NOT_TERMS:
+            case Chain((*before, "%in%"), (*left, right)):  # as in `k %% 2 %in% g`
+                sides = Chain(tuple(before), tuple(left)), right
+                return self.product(("%in%",), [self.sum(x, None) for x in sides])
+            case Call(symbol, args) | Chain((*_, symbol), args) if symbol in _NOT_TERMS:
                 # R takes these as variables, but `y ~ a + b > 0` is seldom meant as I(a + b > 0).
-                if any(
-                    isinstance(x, Call) and x.function in "+-" and x.args[1:] for x in node.args
-                ):
+                if any(map(_is_sum, args)):
                     raise ValueError(f"{spelling(node)} is ambiguous. Put the test in I(...).")
         return [self.variable(node)]
 
     def variable(self, node: Node) -> Product:
         self.variables.setdefault(label := spelling(node), node)
+        self.places.setdefault(label, len(self.places))
         return (label,)
+
+    def product(self, symbols: tuple[str, ...], sides: list[list[Product]]) -> list[Product]:
+        if set(symbols) in ({"*"}, {":"}):
+            # Sides that share no variable multiply the count, which is known before any work.
+            count, seen, keeps_sides = 1, set[str](), int("*" in symbols)
+            for side in sides:
+                if seen.isdisjoint(own := {label for term in side for label in term}):
+                    count *= len(side) + keeps_sides
+                seen |= own
+            _limit(count - keeps_sides)
+        terms = sides[0]
+        for symbol, side in zip(symbols, sides[1:], strict=True):
+            terms = self.combine(symbol, terms, side)
+        return terms
 
     def combine(self, symbol: str, left: list[Product], right: list[Product]) -> list[Product]:
         if not left or not right:
             raise ValueError(f"The formula has no terms on one side of a {symbol}.")
-        if symbol == "%in%":  # R's adds no main effects, where formulaic's does
-            symbol, right = ":", [tuple(dict.fromkeys(x for term in right for x in term))]
-        if len(left) * len(right) > MOST_TERMS:
-            raise ValueError(f"The formula expands to more than the limit of {MOST_TERMS:,} terms.")
-        sides = (OrderedSet(Term(map(Factor, term)) for term in side) for side in (left, right))
-        place = {label: k for k, label in enumerate(self.variables)}
-        return [
-            tuple(sorted((factor.expr for factor in term.factors), key=place.__getitem__))
-            for term in _ALGEBRA[symbol](*sides)
-        ]
+        kept = {"*": left + right, "/": left}.get(symbol, [])
+        if symbol == "/":
+            left = [tuple({label for term in left for label in term})]
+        if symbol == "%in%":
+            right = [tuple({label for term in right for label in term})]
+        _limit(len(left) * len(right))
+        place = self.places.__getitem__
+        crossed = [tuple(sorted({*a, *b}, key=place)) for a in left for b in right]
+        return list(dict.fromkeys(kept + crossed))
 
     def power(self, node: Node, base: list[Product], exponent: Node) -> list[Product]:
         value = exponent.value if isinstance(exponent, Constant) else ""
@@ -113,8 +136,18 @@ class _Expander:
                 "In a formula ^ crosses a sum of terms, as in (a + b + c)^2. For a power, write "
                 f"I({spelling(node)})."
             )
-        copies = [base] * min(int(value), len(base))
-        return functools.reduce(lambda sofar, more: self.combine(":", sofar, more), copies)
+        degree, singles = min(int(value), len(base)), sum(len(term) == 1 for term in base)
+        _limit(len(base) * sum(math.comb(singles, size) for size in range(1, min(degree, 21))))
+        return self.product((":",) * (degree - 1), [base] * degree)
+
+
+def _is_sum(node: Node) -> TypeGuard[Chain]:
+    return isinstance(node, Chain) and node.symbols[0] in ("+", "-")
+
+
+def _limit(count: int) -> None:
+    if count > MOST_TERMS:
+        raise ValueError(f"The formula expands to more than the limit of {MOST_TERMS:,} terms.")
 
 
 def expand(formula: str, columns: Iterable[str]) -> Expansion:

@@ -1,5 +1,6 @@
 """What an expression evaluates to: numbers, with NaN for missing; a factor; or a matrix."""
 
+import collections
 import dataclasses
 import numbers
 import unicodedata
@@ -9,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from jaxreg._estimators.formulas.syntax import normalised
+
+_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,10 +40,21 @@ class Factor:
         return np.array([*values, missing], dtype)[self.codes]
 
     def recoded(self, levels: Any) -> "Factor":
-        """With these levels, matched by label. Rows at any other become missing."""
-        place = {label_of(level): k for k, level in enumerate(levels)}
-        codes = self.by_level([place.get(label, -1) for label in self.labels], -1, np.intp)
+        """With these levels, matched by `key_of`. Rows at any other become missing."""
+        place = {key_of(level): k for k, level in enumerate(levels)}
+        codes = self.by_level([place.get(key_of(x), -1) for x in self.levels], -1, np.intp)
         return dataclasses.replace(self, codes=codes, levels=tuple(levels))
+
+    def merged(self) -> "Factor":
+        """With one level for those that differ only by spaces, spelt without the spare ones."""
+        keys = list(map(key_of, self.levels))
+        counts = collections.Counter(keys)
+        if len(counts) == len(keys):
+            return self
+        levels = {
+            key: x if counts[key] == 1 else key for key, x in zip(keys, self.levels, strict=True)
+        }
+        return self.recoded(list(levels.values()))
 
     def used(self) -> "Factor":
         """Without the levels that no row has."""
@@ -49,8 +63,8 @@ class Factor:
 
     def others(self, levels: Any) -> list[str]:
         """The labels that occur here and are not among `levels`."""
-        known = set(map(label_of, levels))
-        return [label for label in self.used().labels if label not in known]
+        known = set(map(key_of, levels))
+        return [label for label in self.used().labels if key_of(label) not in known]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,6 +100,12 @@ def label_of(level: Any) -> str:
     return normalised(str(level))
 
 
+def key_of(level: Any) -> str:
+    """What tells levels apart: the label, without spare spaces or marks that do not show."""
+    label = label_of(level)
+    return " ".join((label if label.isascii() else label.translate(_INVISIBLE)).split())
+
+
 def listed(items: Any, most: int = 8) -> str:
     """For messages."""
     items = list(items)
@@ -100,8 +120,8 @@ def _collated(text: str) -> tuple[str, str]:
 
 
 def text_factor(codes: np.ndarray, distinct: Any) -> Factor:
-    unsorted = Factor(codes, tuple(distinct), "text")
-    return unsorted.recoded(sorted(set(unsorted.labels), key=_collated))
+    unsorted = Factor(codes, tuple(distinct), "text").merged()
+    return unsorted.recoded(sorted(unsorted.labels, key=_collated))
 
 
 def logical(truth: Any, missing: Any = False) -> Factor:
@@ -116,7 +136,10 @@ def as_value(raw: Any, what: str) -> Value:
         return raw
     dtype = getattr(raw, "dtype", None)
     if isinstance(dtype, pd.CategoricalDtype):
-        return Factor(np.asarray(pd.Categorical(raw).codes, np.intp), tuple(dtype.categories))
+        codes = np.asarray(pd.Categorical(raw).codes, np.intp)
+        return Factor(codes, tuple(dtype.categories)).merged()
+    if hasattr(getattr(dtype, "pyarrow_dtype", None), "index_type"):
+        return _from_dictionary(pd.array(raw))
     if isinstance(dtype, pd.api.extensions.ExtensionDtype):
         if dtype.kind in "iuf":
             return raw.to_numpy(float, na_value=np.nan)
@@ -134,6 +157,16 @@ def as_value(raw: Any, what: str) -> Value:
         if array.dtype.kind == "b":
             return logical(array)
     return _from_objects(array, what)
+
+
+def _from_dictionary(array: Any) -> Factor:
+    """Arrow's categories. Unless they are ordered, their order is an accident of the encoding."""
+    categories = pd.Categorical(array.__arrow_array__().to_pandas())
+    found = Factor(categories.codes.astype(np.intp), tuple(categories.categories)).merged()
+    if categories.ordered:
+        return found
+    is_text = any(isinstance(level, str) for level in found.levels)
+    return found.recoded(sorted(found.levels, key=_collated if is_text else None))
 
 
 def _from_objects(array: Any, what: str) -> Value:
