@@ -2,6 +2,7 @@
 
 import warnings
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -141,6 +142,62 @@ def test_a_users_loss():
     own = jaxreg.glm(X, 1000 * D["count"], family=lambda eta, y: jnp.exp(eta) - y * eta)
     known = fit(X, 1000 * D["count"], "poisson")
     np.testing.assert_allclose([own.params, own.se], [known.params, known.se], rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["poisson", "tweedie", "negative binomial", "binomial", "probit"])
+def test_a_row_whose_mean_underflows_counts_for_nothing(name):
+    families = {"tweedie": jaxreg.Tweedie(1.5), "negative binomial": jaxreg.NegativeBinomial(3)}
+    family, y = families.get(name, name), D["binary" if name in ("binomial", "probit") else "count"]
+    design, y = X.copy(), y * (np.arange(N) > 0)
+    design[0, 0] = -1e5
+    found, without = fit(design, y, family), fit(design, y, family, np.arange(N) > 0)
+    assert found.status == Status.OK and found.eta[0, 0] < -2000
+    np.testing.assert_allclose(found.params, without.params, rtol=1e-7)
+    # The normal tail over its density is 1 / |eta| there.
+    expected = 1 / found.eta[0, 0] if name == "probit" else -1
+    np.testing.assert_allclose(found.working_residuals[0], expected, rtol=1e-6)
+    assert found.pearson_residuals[0] == 0
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        *(jaxreg.Poisson(), jaxreg.Binomial(), jaxreg.Tweedie(1.2)),
+        *(jaxreg.NegativeBinomial(theta) for theta in (2.0, 1e7, np.inf)),
+    ],
+    ids=repr,
+)
+def test_float32_deviance_of_large_counts(family):
+    noise = np.random.default_rng(0).normal(size=400) / 2000
+    eta = np.float32((-1 if family.classifies else 15) + np.linspace(0, 1, 400))
+    y = np.float32(family.mean(np.float64(eta)) * (1 + noise))
+    deviance = jax.jit(lambda eta, y: family.deviance(eta, y, jnp.ones_like(y)))
+    expected = (family.pearson_residual(np.float64(eta), np.float64(y)) ** 2).sum()
+    np.testing.assert_allclose(deviance(eta, y), expected, rtol=1e-3)
+
+
+def test_counts_without_overdispersion_get_the_poisson_fit():
+    y = np.random.default_rng(0).binomial(4, special.expit(X[:, 0]))
+    found, poisson = fit(X, y, jaxreg.NegativeBinomial()), fit(X, y, "poisson")
+    assert found.theta == np.inf and found.status == Status.OK
+    np.testing.assert_allclose([found.params, found.se], [poisson.params, poisson.se], rtol=1e-7)
+    np.testing.assert_allclose(found.aic, poisson.aic + 2)
+
+
+def test_estimated_theta_has_derivatives():
+    def figures(weights):
+        found = fit(X, D["count"], jaxreg.NegativeBinomial(), weights)
+        return jnp.log(found.theta) + found.coef[0]
+
+    weights, direction = D["weights"], 1e-4 * D["offset"]
+    difference = (figures(weights + direction) - figures(weights - direction)) / 2
+    np.testing.assert_allclose(jax.grad(figures)(weights) @ direction, difference, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["lasso", "ridge_cv", "best_subsets"])
+def test_only_glm_goes_without_theta(name):
+    with pytest.raises(ValueError, match=r"pass NegativeBinomial\(fit.theta\)"):
+        getattr(jaxreg, name)(X, D["count"], family=jaxreg.NegativeBinomial())
 
 
 def test_cox_aliases_a_column_that_the_strata_absorb():

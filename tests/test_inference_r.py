@@ -122,6 +122,12 @@ def test_glm(case):
     )
 
 
+def test_theta_is_that_of_glm_nb():
+    options = {"family": NegativeBinomial(), "weights": D["weights"], "offset": D["offset"]}
+    smaller, fit = (jaxreg.glm(D["X"] * (np.arange(5) < k), D["count"], **options) for k in (1, 5))
+    assert_matches("theta", fit, {"anova_p": lambda: jaxreg.anova(smaller, fit).p_value[1]}, 2e-6)
+
+
 @pytest.mark.parametrize("ties", ["efron", "breslow"])
 def test_cox(ties):
     if ties == "efron":

@@ -54,9 +54,8 @@ def test_terms_are_tested_as_in_r(name):
     assert_allclose(sequential, np.array(r["anova"], float), rtol=1e-6)
     if isinstance(model, jaxreg.LinearModel):
         columns = ["df", "sum_sq", "rss", "aic", "F", "p_value"]
-    elif name == "trials":  # R's drop1 takes the dispersion from the deviance, unlike its anova
-        assert_allclose(model.drop1()[["df", "deviance"]], np.array(r["drop1"], float)[:, :2])
-        return
+    elif name == "trials":
+        columns = ["df", "deviance", "F", "p_value"]
     else:
         columns = ["df", "deviance", "aic", "chi_squared", "p_value"]
     assert_allclose(model.drop1()[columns], np.array(r["drop1"], float), rtol=1e-6, atol=1e-9)

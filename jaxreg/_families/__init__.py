@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 
+from jaxreg._families import subclassing
 from jaxreg._families.base import Family
 from jaxreg._families.cox import Cox
 from jaxreg._families.custom import Custom
@@ -55,7 +56,10 @@ def as_family(family: Any) -> Family:
         if any(leaf is family for leaf in jax.tree.leaves(family)):
             raise TypeError("family must be a pytree: see jax.tree_util.register_dataclass.")
         if isinstance(family, Family):
-            return family
+            subclassing.check(family)
+            # Elsewhere, a `Gaussian` stands for least squares.
+            if family.quadratic or not isinstance(family, Gaussian):
+                return family
         methods = (getattr(type(family), name, None) for name in ("mean", "in_support"))
         return Custom(type(family).loss, next(methods), next(methods), family)
     if callable(family):

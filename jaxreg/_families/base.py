@@ -11,6 +11,7 @@ from jax import Array
 from jaxreg._base import inputs
 from jaxreg._base.rules import Rule, finite
 from jaxreg._base.status import Status
+from jaxreg._families import subclassing
 
 
 class Family(abc.ABC):
@@ -25,6 +26,20 @@ class Family(abc.ABC):
     has_intercept: ClassVar[bool] = True
     # Whether a row's loss depends on other rows, so that the Hessian in eta is not diagonal.
     couples_rows: ClassVar[bool] = False
+    quadratic: ClassVar[bool] = False  # whether the loss is least squares
+    has_known_link: ClassVar[bool] = False  # whether `ExponentialFamily`'s formulas hold
+    has_free_dispersion: ClassVar[bool] = False
+    # What a user's subclass of a built-in family has replaced: "loss", "mean" or nothing.
+    overridden: ClassVar[str | None] = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        subclassing.drop_shortcuts(cls, Family)
+
+    @property
+    def lacks_theta(self) -> bool:
+        """Whether the loss has a parameter that `glm` is to estimate."""
+        return False
 
     @abc.abstractmethod
     def loss(self, eta: Array, y: Any) -> Array:

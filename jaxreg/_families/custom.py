@@ -3,15 +3,12 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxreg._base.numeric import eps
 from jaxreg._base.pytree import pytree, static
+from jaxreg._families import saturated
 from jaxreg._families.base import Family
-
-_NEWTON_STEPS = 60
 
 
 @pytree
@@ -50,30 +47,5 @@ class Custom(Family):
     def in_support(self, y: Any) -> Any:
         return super().in_support(y) if self.support is None else self._call(self.support, y)
 
-    def saturated_loss(self, y: Array) -> Array:
-        """(n,) the least loss of each row, by Newton's method inside a radius that adapts."""
-        fixed, known = lax.stop_gradient((self, y))
-        slope = jax.grad(lambda eta: fixed.loss(eta, known).sum())
-
-        def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            eta, radius = state
-            gradient, bend = jax.jvp(slope, (eta,), (jnp.ones_like(eta),))
-            move = jnp.where(bend > 0, gradient / bend, jnp.sign(gradient) * radius)
-            moved = eta - jnp.clip(move, -radius, radius)
-            better = fixed.loss(moved, known) < fixed.loss(eta, known)
-            return jnp.where(better, moved, eta), radius * jnp.where(better, 4, 0.25)
-
-        eta, _ = lax.fori_loop(0, _NEWTON_STEPS, step, (jnp.zeros_like(y), jnp.ones_like(y)))
-        # The minimiser moves with y. One more Newton step from it has the right derivatives.
-        gradient, bend = jax.jvp(
-            jax.grad(lambda eta: self.loss(eta, y).sum()), (eta,), (jnp.ones_like(eta),)
-        )
-        attained = jnp.abs(gradient) < eps(eta) ** 0.25 * bend
-        gradient, bend = jnp.where(attained, gradient, 0), jnp.where(attained, bend, 1)
-        return self.loss(eta, y) - gradient**2 / (2 * bend)
-
-    def held_out_deviance(self, eta: Array, y: Array) -> Array:
-        return 2 * (self.loss(eta, y) - self.saturated_loss(y))
-
-    def deviance(self, eta: Array, y: Array, weights: Array) -> Array:
-        return jnp.where(weights > 0, weights * self.held_out_deviance(eta, y), 0).sum()
+    held_out_deviance = saturated.held_out_deviance
+    deviance = saturated.deviance

@@ -1,56 +1,119 @@
 """Families with one linear predictor per row."""
 
+import abc
+import math
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import log_ndtr, ndtr
+from jax.nn import log_sigmoid
+from jax.scipy.special import log_ndtr, logit, ndtr, ndtri
 
 from jaxreg._base.pytree import pytree
-from jaxreg._base.rules import Rule, finite
+from jaxreg._base.rules import Rule
 from jaxreg._base.status import Status
+from jaxreg._families import divergence
 from jaxreg._families.base import Family
+from jaxreg._families.divergence import exp_excess, safe_log, times_exp
 
 LEAST_PROBABILITY = 1e-5  # in held-out deviance, as in glmnet: one wild row must not decide lambda
 
 
-def y_log_y(y: Array) -> Array:
-    """With a slope of 0 at 0, where an infinite one would make every derivative in y NaN."""
-    return y * jnp.log(jnp.where(y == 0, 1, y))
+class ExponentialFamily(Family):
+    """A link and a variance function, as in McCullagh and Nelder (1989).
+
+    Ratios of them are formed in logs, and so survive a mean that underflows.
+    """
+
+    has_known_link: ClassVar[bool] = True
+
+    @abc.abstractmethod
+    def link(self, mean: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def _log_slope(self, eta: Array) -> Array:
+        """Of the mean in eta."""
+
+    @abc.abstractmethod
+    def _log_variance(self, eta: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def _gap_over(self, eta: Array, y: Array, log_divisor: Array) -> Array:
+        """y less the mean, over a divisor."""
+
+    def information(self, eta: Array) -> Array:
+        """The expected curvature of each row's loss."""
+        return jnp.exp(2 * self._log_slope(eta) - self._log_variance(eta))
+
+    def working_residual(self, eta: Array, y: Array) -> Array:
+        return self._gap_over(eta, y, self._log_slope(eta))
+
+    def pearson_residual(self, eta: Array, y: Array) -> Array:
+        return self._gap_over(eta, y, self._log_variance(eta) / 2)
 
 
 @pytree
-class Gaussian(Family):
+class Gaussian(ExponentialFamily):
     """Least squares."""
+
+    quadratic: ClassVar[bool] = True
+    has_free_dispersion: ClassVar[bool] = True
 
     def loss(self, eta: Array, y: Array) -> Array:
         return (y - eta) ** 2 / 2
 
+    def link(self, mean: Array) -> Array:
+        return mean
+
+    def _log_slope(self, eta: Array) -> Array:
+        return jnp.zeros_like(eta)
+
+    _log_variance = _log_slope
+
+    def _gap_over(self, eta: Array, y: Array, log_divisor: Array) -> Array:
+        return (y - eta) * jnp.exp(-log_divisor)
+
 
 @pytree
-class Binomial(Family):
+class Binomial(ExponentialFamily):
     """Logistic regression on 0 and 1, or on proportions with their trials as weights."""
 
     expected: ClassVar[str] = "lie in [0, 1] for a binomial model"
     classifies: ClassVar[bool] = True
 
     def log_mean(self, eta: Array) -> Array:
-        return jax.nn.log_sigmoid(eta)
+        return log_sigmoid(eta)
 
     def mean(self, eta: Array) -> Array:
         return jax.nn.sigmoid(eta)
 
+    def link(self, mean: Array) -> Array:
+        return logit(mean)
+
     def loss(self, eta: Array, y: Array) -> Array:
-        return _divergence(y, self.log_mean(eta), self.log_mean(-eta))
+        return _of_proportion(y, self.log_mean(eta), self.log_mean(-eta))
 
     def residual(self, eta: Array, y: Array, weights: Array) -> Array:
         # Differentiating the loss would cost three times as much, in the innermost loop.
         return weights * (y - jax.nn.sigmoid(eta))
 
+    def information(self, eta: Array) -> Array:
+        odds = jnp.exp(-jnp.abs(eta))
+        return odds / (1 + odds) ** 2
+
+    def _log_variance(self, eta: Array) -> Array:
+        return self.log_mean(eta) + self.log_mean(-eta)
+
+    _log_slope = _log_variance
+
+    def _gap_over(self, eta: Array, y: Array, log_divisor: Array) -> Array:
+        log_yes, log_no = self.log_mean(eta), self.log_mean(-eta)
+        return times_exp(y, log_no - log_divisor) - times_exp(1 - y, log_yes - log_divisor)
+
     def held_out_deviance(self, eta: Array, y: Array) -> Array:
         chance = jnp.clip(self.mean(eta), LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
-        return 2 * _divergence(y, jnp.log(chance), jnp.log1p(-chance))
+        return 2 * _of_proportion(y, jnp.log(chance), jnp.log1p(-chance))
 
     def in_support(self, y: Any) -> Any:
         return (y >= 0) & (y <= 1)
@@ -62,8 +125,9 @@ class Binomial(Family):
         return ((weights > 0) & (y > 0)).any() & ((weights > 0) & (y < 1)).any()
 
 
-def _divergence(y: Array, log_yes: Array, log_no: Array) -> Array:
-    return y_log_y(y) + y_log_y(1 - y) - y * log_yes - (1 - y) * log_no
+def _of_proportion(y: Array, log_yes: Array, log_no: Array) -> Array:
+    log_rest = jnp.log1p(-jnp.where(y == 1, 0, y))
+    return divergence.of_split(y, 1 - y, log_yes - safe_log(y), log_no - log_rest)
 
 
 @pytree
@@ -76,13 +140,53 @@ class Probit(Binomial):
     def mean(self, eta: Array) -> Array:
         return ndtr(eta)
 
+    def link(self, mean: Array) -> Array:
+        return ndtri(mean)
+
     def residual(self, eta: Array, y: Array, weights: Array) -> Array:
-        return Family.residual(self, eta, y, weights)
+        yes, no = y * _hazard(-eta), (1 - y) * _hazard(eta)
+        return jnp.where(weights > 0, weights * (yes - no), 0)
+
+    def information(self, eta: Array) -> Array:
+        return _hazard(eta) * _hazard(-eta)
+
+    def working_residual(self, eta: Array, y: Array) -> Array:
+        def over(share: Array, hazard: Array) -> Array:
+            return share / jnp.where(share == 0, 1, hazard)
+
+        return over(y, _hazard(eta)) - over(1 - y, _hazard(-eta))
 
 
-class _LogLink(Family):
+def _hazard(x: Array) -> Array:
+    """The normal density over its upper tail. Far out, their logs would cancel."""
+    edge = 8 if x.dtype == jnp.float64 else 4
+    near, far = jnp.where(x < edge, x, 0), jnp.where(x < edge, edge, x)
+    fraction = far  # Laplace's continued fraction
+    for k in range(16 if x.dtype == jnp.float64 else 10, 0, -1):
+        fraction = far + k / fraction
+    tail = jax.lax.erfc(near * math.sqrt(0.5))
+    return jnp.where(x < edge, math.sqrt(2 / math.pi) * jnp.exp(-(near**2) / 2) / tail, fraction)
+
+
+class _LogLink(ExponentialFamily):
     def mean(self, eta: Array) -> Array:
         return jnp.exp(eta)
+
+    def link(self, mean: Array) -> Array:
+        return jnp.log(mean)
+
+    def _log_slope(self, eta: Array) -> Array:
+        return eta
+
+    def _gap_over(self, eta: Array, y: Array, log_divisor: Array) -> Array:
+        return times_exp(y, -log_divisor) - jnp.exp(eta - log_divisor)
+
+    def residual(self, eta: Array, y: Array, weights: Array) -> Array:
+        score = self._score(jnp.where(weights > 0, eta, 0), y)
+        return jnp.where(weights > 0, weights * score, 0)
+
+    def _score(self, eta: Array, y: Array) -> Array:
+        return self._gap_over(eta, y, self._log_variance(eta) - eta)
 
     def in_support(self, y: Any) -> Any:
         return y >= 0
@@ -98,7 +202,13 @@ class Poisson(_LogLink):
     expected: ClassVar[str] = "be finite and not negative for a Poisson model"
 
     def loss(self, eta: Array, y: Array) -> Array:
-        return jnp.exp(eta) - y * eta + y_log_y(y) - y
+        return divergence.of_count(y, eta)
+
+    def _score(self, eta: Array, y: Array) -> Array:
+        return y - jnp.exp(eta)
+
+    def _log_variance(self, eta: Array) -> Array:
+        return eta
 
 
 @pytree
@@ -106,10 +216,16 @@ class Gamma(_LogLink):
     """Positive values whose variance grows as the squared mean, with a log link."""
 
     expected: ClassVar[str] = "be finite and positive for a Gamma model"
+    has_free_dispersion: ClassVar[bool] = True
 
     def loss(self, eta: Array, y: Array) -> Array:
-        log_ratio = jnp.log(y) - eta
-        return jnp.exp(log_ratio) - 1 - log_ratio
+        return exp_excess(jnp.log(y) - eta)
+
+    def _score(self, eta: Array, y: Array) -> Array:
+        return jnp.exp(jnp.log(y) - eta) - 1
+
+    def _log_variance(self, eta: Array) -> Array:
+        return 2 * eta
 
     def in_support(self, y: Any) -> Any:
         return y > 0
@@ -117,21 +233,47 @@ class Gamma(_LogLink):
 
 @pytree
 class NegativeBinomial(_LogLink):
-    """Counts with variance mu + mu^2 / theta and a log link. `theta` is given, not estimated."""
+    """Counts with variance mu + mu^2 / theta and a log link. An infinite `theta` is Poisson.
+
+    Without a `theta`, `glm` estimates it. Other fits need it given.
+    """
 
     expected: ClassVar[str] = "be finite and not negative for a negative binomial model"
-    theta: Array | float = 1.0
+    theta: Array | float | None = None
+
+    @property
+    def lacks_theta(self) -> bool:
+        return self.theta is None and not self.overridden
+
+    def finite_theta(self, like: Array) -> Array:
+        """`theta`, with a value that no count comes near in the place of infinity."""
+        if self.theta is None:
+            raise ValueError(
+                "NegativeBinomial() has no theta, which only glm estimates, and only for the "
+                "built-in loss. Fit glm(..., family=NegativeBinomial()) first, and pass "
+                "NegativeBinomial(fit.theta) here."
+            )
+        return jnp.minimum(self.theta, jnp.finfo(like.dtype).eps ** -2).astype(like.dtype)
 
     def loss(self, eta: Array, y: Array) -> Array:
-        # This form keeps its digits when theta is huge, and does not overflow when eta is.
-        excess = jax.nn.softplus(eta - jnp.log(self.theta)) - jnp.log1p(y / self.theta)
-        return (y + self.theta) * excess - y * eta + y_log_y(y)
+        # That of y successes and theta failures, at odds of mean / theta.
+        theta = self.finite_theta(eta)
+        log_odds, known = eta - jnp.log(theta), jnp.where(y == 0, theta, y)
+        no = log_sigmoid(-log_odds) + jnp.log1p(y / theta)
+        yes = jnp.where(
+            y > theta, log_sigmoid(log_odds) + jnp.log1p(theta / known), no + eta - safe_log(y)
+        )
+        return divergence.of_split(y, theta, yes, no)
+
+    def _score(self, eta: Array, y: Array) -> Array:
+        mean = divergence.capped_exp(eta)
+        return (y - mean) / (1 + mean / self.finite_theta(eta))
+
+    def _log_variance(self, eta: Array) -> Array:
+        return eta - log_sigmoid(jnp.log(self.finite_theta(eta)) - eta)
 
     def rules(self) -> tuple[Rule, ...]:
-        rule = Rule(
-            "theta", Status.BAD_FAMILY, "be positive and finite", lambda t: finite(t) & (t > 0)
-        )
-        return (rule, *super().rules())
+        return (Rule("theta", Status.BAD_FAMILY, "be positive", lambda t: t > 0), *super().rules())
 
 
 @pytree
@@ -139,12 +281,20 @@ class Tweedie(_LogLink):
     """Amounts with exact zeros and variance proportional to mu^power, with a log link."""
 
     expected: ClassVar[str] = "be finite and not negative for a Tweedie model"
+    has_free_dispersion: ClassVar[bool] = True
     power: Array | float = 1.5
 
     def loss(self, eta: Array, y: Array) -> Array:
         a, b = 1 - self.power, 2 - self.power
-        saturated = y * jnp.where(y == 0, 1, y) ** a / (a * b)
-        return jnp.exp(b * eta) / b - y * jnp.exp(a * eta) / a + saturated
+        log_y = safe_log(y)
+        log_ratio = jnp.where(y == 0, 0, eta - log_y)
+        positive = jnp.exp(b * log_y) * (
+            exp_excess(b * log_ratio) / b - exp_excess(a * log_ratio) / a
+        )
+        return jnp.where(y == 0, jnp.exp(b * eta) / b - times_exp(y, a * eta) / a, positive)
+
+    def _log_variance(self, eta: Array) -> Array:
+        return self.power * eta
 
     def rules(self) -> tuple[Rule, ...]:
         between = "lie strictly between 1 (Poisson) and 2 (Gamma)"

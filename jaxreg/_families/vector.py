@@ -13,14 +13,16 @@ from jaxreg._base.numeric import once
 from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import Rule, finite, raise_if_broken
 from jaxreg._base.status import Status
+from jaxreg._families import divergence
 from jaxreg._families.base import Family
-from jaxreg._families.scalar import LEAST_PROBABILITY, y_log_y
+from jaxreg._families.scalar import LEAST_PROBABILITY
 
 
 @pytree
 class MultiGaussian(Family):
     """Least squares on the columns of an (n, responses) y, which share one choice of predictors."""
 
+    quadratic: ClassVar[bool] = True
     standardize_response: bool = static(default=False)
 
     def loss(self, eta: Array, y: Array) -> Array:
@@ -57,7 +59,10 @@ class Multinomial(Family):
     grouped: bool = static(default=False)
 
     def loss(self, eta: Array, y: Array) -> Array:
-        return (y_log_y(y) - y * jax.nn.log_softmax(eta, axis=0)).sum(0)
+        return divergence.of_count(y, jax.nn.log_softmax(eta, axis=0)).sum(0)
+
+    def link(self, mean: Array) -> Array:
+        return jnp.log(mean)
 
     def mean(self, eta: Array) -> Array:
         # Spelt out class by class, the softmax fuses into its neighbours.
@@ -69,7 +74,7 @@ class Multinomial(Family):
 
     def held_out_deviance(self, eta: Array, y: Array) -> Array:
         chance = jnp.clip(self.mean(eta), LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
-        return 2 * (y_log_y(y) - y * jnp.log(chance)).sum(0)
+        return 2 * (divergence.y_log_y(y) - y * jnp.log(chance)).sum(0)
 
     def in_support(self, y: Any) -> Any:
         return y >= 0 if y.ndim == 2 else (y >= 0) & (y < self.n_classes) & (y % 1 == 0)

@@ -13,6 +13,15 @@ from jaxreg._inference.linear_fit import LinearFit
 from jaxreg._inference.reports import Anova, HypothesisTest
 
 
+def estimates_theta(fit: Fit) -> bool:
+    return getattr(fit, "theta_se", None) is not None
+
+
+def comparable_deviance(fit: Fit) -> Array:
+    """Deviances at different thetas have different origins, so minus twice the log-likelihood."""
+    return -2 * fit.log_likelihood if estimates_theta(fit) else fit.deviance
+
+
 def _response_summary(fit: Fit) -> list[Array]:
     """What two fits to the same data must share."""
     if isinstance(fit, GLMFit):
@@ -37,7 +46,10 @@ def _comparable(fits: tuple[Fit, ...]) -> Array:
     """Raise if the fits cannot be compared; or where only traced values show that, say so."""
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
         raise TypeError("fits must be two or more results of ols, or of glm.")
-    kinds = {(type(getattr(fit, "family", fit)), fit.estimates_dispersion) for fit in fits}
+    kinds = {
+        (type(getattr(fit, "family", fit)), fit.estimates_dispersion, estimates_theta(fit))
+        for fit in fits
+    }
     if len(kinds) > 1:
         raise ValueError("fits must all come from ols, or from glm with one family and dispersion.")
     if any(fit.meat is not None for fit in fits):
@@ -79,9 +91,10 @@ def stepwise_aic(rss: Array, n_obs: Array, rank: Array) -> Array:
 @jax.jit
 def _anova(fits: tuple[Fit, ...], same: Array) -> Anova:
     like = fits[0].sigma
-    deviance, df_resid, df_test, dispersion = (
+    deviance = _stack([comparable_deviance(fit) for fit in fits], like)
+    df_resid, df_test, dispersion = (
         _stack([getattr(fit, name) for fit in fits], like)
-        for name in ("deviance", "df_resid", "df_test", "dispersion")
+        for name in ("df_resid", "df_test", "dispersion")
     )
     largest = df_resid.argmin(-1, keepdims=True)
     df_test, dispersion = (jnp.take_along_axis(x, largest, -1) for x in (df_test, dispersion))
@@ -95,7 +108,8 @@ def anova(*fits: Fit) -> Anova:
     """Compare each of several nested fits with the one before, as R's `anova` does.
 
     The test is F, with the dispersion of the largest model, or chi-squared if the dispersion is
-    known. That the models are nested is the caller's to ensure.
+    known. That the models are nested is the caller's to ensure. Fits that each estimate theta are
+    compared by minus twice their log-likelihoods.
     """
     return _anova(fits, _comparable(fits))
 

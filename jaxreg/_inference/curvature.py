@@ -1,5 +1,7 @@
 """A family's loss as a function of (outputs, n) free linear predictors, and its derivatives."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -42,6 +44,13 @@ class Loss(NamedTuple):
     def n_outputs(self) -> int:
         return len(self.y) - 1 if isinstance(self.family, Multinomial) else 1
 
+    def at(self, log_theta: Array | None) -> "Loss":
+        """With this estimate for a family that lacks theta."""
+        if log_theta is None:
+            return self
+        family: Any = self.family
+        return self._replace(family=dataclasses.replace(family, theta=jnp.exp(log_theta)))
+
     def predictor(self, eta: Array) -> Array:
         """`eta` in the form that the family takes."""
         return with_reference_class(eta) if isinstance(self.family, Multinomial) else eta[0]
@@ -63,7 +72,7 @@ class Loss(NamedTuple):
         """In the coefficients of the (q, n) `columns`, ordered by column and then by output."""
         family, y, weights = self
         if isinstance(family, Multinomial):
-            return _multinomial_hessian(family.mean(self.predictor(eta))[1:], weights, columns)
+            return _in_blocks(self._bend_between(eta), len(eta), columns)
         if family.couples_rows:
             bend_of = family.hessian_times(eta[0], y, weights)
             if shards.count(columns) > 1:  # risk sets span devices, so a column at a time travels
@@ -75,14 +84,21 @@ class Loss(NamedTuple):
             bend = jnp.where(bend.sum() > 0, bend + eps(bend) * bend.mean(), weights * eps(bend))
         return weighted_gram(columns, bend)
 
+    def _bend_between(self, eta: Array) -> Callable[[Array, Array], Array]:
+        """(n,) each row's second derivative in two given outputs."""
+        if self.family.overridden:
+            bend_of = jax.linearize(self.score, eta)[1]
+            return lambda a, b: -bend_of(jnp.zeros_like(eta).at[a].set(1))[b]
+        chance = self.family.mean(self.predictor(eta))[1:]
+        return lambda a, b: self.weights * chance[a] * ((a == b) - chance[b])
 
-def _multinomial_hessian(chance: Array, weights: Array, columns: Array) -> Array:
-    k, q = len(chance), len(columns)
+
+def _in_blocks(bend: Callable[[Array, Array], Array], k: int, columns: Array) -> Array:
+    q = len(columns)
     first, second = np.triu_indices(k)
 
     def block(pair: tuple[Array, Array]) -> Array:
-        a, b = pair
-        return weighted_gram(columns, weights * chance[a] * ((a == b) - chance[b]))
+        return weighted_gram(columns, bend(*pair))
 
     position = np.zeros((k, k), int)
     position[first, second] = position[second, first] = np.arange(len(first))

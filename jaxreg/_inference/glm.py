@@ -14,9 +14,9 @@ from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import Rule, finite, first_broken
 from jaxreg._base.status import Status, warn
 from jaxreg._families import Family, MultiGaussian, Multinomial, as_family
-from jaxreg._inference import likelihood, wald
+from jaxreg._inference import likelihood, overdispersion, wald
 from jaxreg._inference.curvature import Loss
-from jaxreg._inference.glm_fit import GLMFit, pearson_residuals
+from jaxreg._inference.glm_fit import GLMFit
 from jaxreg._inference.maximum_likelihood import estimate
 from jaxreg._inference.sample import RULES, Sample, blank_if_bad, raise_if_bad
 from jaxreg._inference.sums import norm
@@ -54,6 +54,8 @@ def _fit(sample: Sample, model: _Model) -> GLMFit:
     loss = Loss(family, family.response(sample.y), weights)
     offset = loss.free_part(jnp.zeros((), X.dtype) if sample.offset is None else sample.offset)
     found = estimate(loss, X, offset, sample.intercept)
+    loss = loss.at(found.log_theta)
+    theta_se = overdispersion.standard_error(loss, found.eta) if family.lacks_theta else None
 
     # Bad weights or a bad y spoil the means that stand in for X, so their rules come first.
     status = first_broken(model.rules(), model.arguments(sample) | {"X": found.x_mean})
@@ -63,7 +65,8 @@ def _fit(sample: Sample, model: _Model) -> GLMFit:
     rank, n_obs = (~found.basis.aliased).sum(dtype=jnp.int32), (weights > 0).sum(dtype=jnp.int32)
     df_resid = n_obs * loss.n_outputs - rank
     if model.dispersion is None:
-        df, spread = df_resid.astype(X.dtype), norm(pearson_residuals(loss, found.eta))
+        df = df_resid.astype(X.dtype)
+        spread = norm(likelihood.pearson_residuals(loss.family, found.eta[0], loss.y, weights))
         sigma = jnp.where(df > 0, ratio(spread, jnp.sqrt(df)), jnp.nan)
     else:
         df, sigma = jnp.full((), jnp.inf, X.dtype), jnp.sqrt(model.dispersion)
@@ -82,11 +85,12 @@ def _fit(sample: Sample, model: _Model) -> GLMFit:
         basis=found.basis,
         meat=None,
         estimates_dispersion=model.dispersion is None,
-        family=family,
+        family=loss.family,
         y=sample.y,
         offset=None if sample.offset is None else offset,
         eta=found.eta,
         n_iterations=found.steps,
+        theta_se=theta_se,
     )
     return blank_if_bad(status, dataclasses.replace(fit, se=wald.standard_errors(fit)))
 
@@ -96,7 +100,7 @@ _PROGRAM = Program(_fit, differentiable=True)
 
 def _dispersion(value: ArrayLike | str | None, family: Family) -> Any:
     if value is None:
-        return None if likelihood.has_free_dispersion(family) else 1.0
+        return None if family.has_free_dispersion else 1.0
     if not isinstance(value, str):
         return inputs.scalar("dispersion", value)
     inputs.choice("dispersion, if not a number,", value, ["pearson"])
@@ -120,7 +124,8 @@ def glm(
     Args:
         X: (n, p) predictors, without an intercept column. Aliased columns are as in `ols`.
         y: The response, in the form that the family takes.
-        family: A name, a family object or a loss, as in `elastic_net`.
+        family: A name, a family object or a loss, as in `elastic_net`. With
+            `NegativeBinomial()`, theta is estimated as in `MASS::glm.nb`.
         weights: (n,) R's prior weights; for binomial proportions, the numbers of trials.
         offset: (n,) a known term of the linear predictor; (n, classes) for a multinomial.
         intercept: Whether to fit one. A Cox model never has one.

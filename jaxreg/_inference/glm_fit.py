@@ -6,7 +6,7 @@ from jax import Array
 
 from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
-from jaxreg._base.numeric import ratio, square_root
+from jaxreg._base.numeric import ratio
 from jaxreg._base.pytree import pytree
 from jaxreg._families import Family, Multinomial
 from jaxreg._inference import likelihood, maximum_likelihood, wald
@@ -14,11 +14,6 @@ from jaxreg._inference.batching import Argument, derived, per_fit
 from jaxreg._inference.curvature import Loss, with_reference_class
 from jaxreg._inference.fit import Fit
 from jaxreg._inference.reports import HypothesisTest, Interval
-
-
-def pearson_residuals(loss: Loss, eta: Array) -> Array:
-    information = likelihood.information(loss.family, eta[0], loss.y, loss.weights)
-    return ratio(loss.score(eta)[0], square_root(information))
 
 
 @pytree
@@ -34,6 +29,15 @@ class GLMFit(Fit):
     offset: Array | None  # (outputs, n)
     eta: Array  # (outputs, n) the fitted linear predictors
     n_iterations: Array  # ()
+    theta_se: Array | None = None  # () if a negative binomial's theta was estimated
+    trials: Array | None = None  # (n,) of a binomial whose weights are multiples of them
+
+    @property
+    def theta(self) -> Array:
+        """Of a negative binomial; infinite for counts that vary no more than Poisson's."""
+        if not hasattr(self.family, "theta"):
+            raise AttributeError("Only a negative binomial fit has a theta.")
+        return self.family.theta
 
     @property
     def _loss(self) -> Loss:
@@ -45,7 +49,7 @@ class GLMFit(Fit):
 
     @property
     def n_parameters(self) -> Array:
-        return self.rank + likelihood.has_free_dispersion(self.family)
+        return self.rank + self.family.has_free_dispersion + (self.theta_se is not None)
 
     @derived
     def deviance(self) -> Array:
@@ -65,7 +69,8 @@ class GLMFit(Fit):
     @derived
     def log_likelihood(self) -> Array:
         family, y, weights = loss = self._loss
-        return likelihood.log_likelihood(family, loss.predictor(self.eta), y, weights) + self._blank
+        eta = loss.predictor(self.eta)
+        return likelihood.log_likelihood(family, eta, y, weights, self.trials) + self._blank
 
     @derived
     def overall_test(self) -> HypothesisTest:
@@ -105,14 +110,12 @@ class GLMFit(Fit):
     def working_residuals(self) -> Array:
         """(n,) on the scale of the linear predictor."""
         self._require_plain_rows("working_residuals")
-        loss = self._loss._replace(weights=jnp.ones_like(self.weights))
-        information = likelihood.information(self.family, self.eta[0], self.y, loss.weights)
-        return ratio(loss.score(self.eta)[0], information)
+        return likelihood.working_residuals(self.family, self.eta[0], self.y)
 
     @derived
     def pearson_residuals(self) -> Array:
         self._require_plain_rows("pearson_residuals")
-        return pearson_residuals(self._loss, self.eta) + self._blank
+        return likelihood.pearson_residuals(self.family, self.eta[0], self.y, self.weights)
 
     @derived
     def deviance_residuals(self) -> Array:
@@ -121,7 +124,7 @@ class GLMFit(Fit):
         known = likelihood.has_known_link(family)
         unit = 2 * family.loss(eta, self.y) if known else family.held_out_deviance(eta, self.y)
         size = jnp.sqrt(jnp.where(self.weights == 0, 0, self.weights * jnp.maximum(unit, 0)))
-        return jnp.sign(self._loss.score(self.eta)[0]) * size
+        return jnp.where(self.weights == 0, 0, jnp.sign(self.pearson_residuals) * size)
 
     def predict(
         self, X: ArrayLike, *, offset: ArrayLike | None = None, scale: str = "link"
@@ -170,7 +173,8 @@ class GLMFit(Fit):
     def _bic_size(self) -> Array:
         if self.family.couples_rows:
             return ((self.y[:, -1] > 0) & (self.weights > 0)).sum()
-        return self.n_obs
+        # As in nnet, a multinomial's weights are numbers of observations.
+        return self.weights.sum() if self._has_classes else self.n_obs
 
     def _require_one_output(self, what: str) -> None:
         if self._has_classes:

@@ -1,9 +1,11 @@
 """What inference needs of a family beyond its loss: links, information and constants."""
 
+from typing import TypeGuard
+
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import logit, ndtri, xlogy
 
+from jaxreg._base.numeric import ratio, square_root
 from jaxreg._families import (
     Binomial,
     Family,
@@ -15,29 +17,24 @@ from jaxreg._families import (
     Probit,
     Tweedie,
 )
+from jaxreg._families.divergence import y_log_y
+from jaxreg._families.scalar import ExponentialFamily
 from jaxreg._inference.tails import stirling_error
 
-_LOG_LINKED = Poisson | Gamma | NegativeBinomial | Tweedie
 
-
-def has_known_link(family: Family) -> bool:
+def has_known_link(family: Family) -> TypeGuard[ExponentialFamily]:
     """Whether this is one of our families with one mean for each row."""
-    return isinstance(family, Gaussian | Binomial | _LOG_LINKED)
+    return family.has_known_link
 
 
 def has_free_dispersion(family: Family) -> bool:
-    return isinstance(family, Gaussian | Gamma | Tweedie)
+    return family.has_free_dispersion
 
 
 def observed_is_expected(family: Family) -> bool:
     """Whether the Hessian serves as the information: it is equal, or the other is unknown."""
-    return not isinstance(family, Probit | Gamma | NegativeBinomial | Tweedie)
-
-
-def link(family: Family, mean: Array) -> Array:
-    if isinstance(family, Binomial):
-        return ndtri(mean) if isinstance(family, Probit) else logit(mean)
-    return jnp.log(mean) if isinstance(family, _LOG_LINKED) else mean
+    differs = isinstance(family, Probit | Gamma | NegativeBinomial | Tweedie)
+    return not (differs and family.has_known_link)
 
 
 def starting_mean(family: Family, y: Array, weights: Array) -> Array:
@@ -59,10 +56,21 @@ def information(family: Family, eta: Array, y: Array, weights: Array) -> Array:
     """(n,) R's working weights; for a user's family, the observed information."""
     if not has_known_link(family):
         return observed_information(family, eta, y, weights)
-    # The binomial links are symmetric, and a mean near 0 keeps digits that one near 1 loses.
-    eta = -jnp.abs(eta) if isinstance(family, Binomial) else eta
-    # The curvature is linear in y, so its expectation is its value at the mean.
-    return observed_information(family, eta, family.mean(eta), weights)
+    return weights * family.information(jnp.where(weights == 0, 0, eta))
+
+
+def pearson_residuals(family: Family, eta: Array, y: Array, weights: Array) -> Array:
+    if has_known_link(family):
+        return square_root(weights) * family.pearson_residual(jnp.where(weights == 0, 0, eta), y)
+    spread = square_root(observed_information(family, eta, y, weights))
+    return ratio(family.residual(eta, y, weights), spread)
+
+
+def working_residuals(family: Family, eta: Array, y: Array) -> Array:
+    if has_known_link(family):
+        return family.working_residual(eta, y)
+    ones = jnp.ones_like(eta)
+    return ratio(family.residual(eta, y, ones), observed_information(family, eta, y, ones))
 
 
 def gaussian_log_likelihood(residual_norm: Array, weights: Array) -> Array:
@@ -79,9 +87,16 @@ def _saturated_poisson(count: Array) -> Array:
     return jnp.where(count > 0, -jnp.log(2 * jnp.pi * positive) / 2 - stirling_error(positive), 0)
 
 
-def log_likelihood(family: Family, eta: Array, y: Array, weights: Array) -> Array:
-    """R's `logLik`. Cox's is partial, and that of a user's family is minus its loss."""
+def log_likelihood(
+    family: Family, eta: Array, y: Array, weights: Array, trials: Array | None = None
+) -> Array:
+    """R's `logLik`. Cox's is partial, and that of a user's family is minus its loss.
+
+    A binomial row counts weights / trials times. By default, its weight is its trials.
+    """
     loss = family.total_loss(eta, y, weights)
+    if family.overridden == "loss":
+        return -loss
     if isinstance(family, Gaussian):
         return gaussian_log_likelihood(jnp.sqrt(2 * loss), weights)
     if isinstance(family, Tweedie):
@@ -91,14 +106,15 @@ def log_likelihood(family: Family, eta: Array, y: Array, weights: Array) -> Arra
         peak = jnp.log(shape) + _saturated_poisson(shape)
         return (weights * (peak - jnp.log(y))).sum() - shape * loss
     if isinstance(family, Binomial):
-        yes, no = _saturated_poisson(weights * y), _saturated_poisson(weights * (1 - y))
-        return (yes + no - _saturated_poisson(weights)).sum() - loss
+        size = weights if trials is None else trials
+        yes, no = _saturated_poisson(size * y), _saturated_poisson(size * (1 - y))
+        return (ratio(weights, size) * (yes + no - _saturated_poisson(size))).sum() - loss
     if isinstance(family, Poisson):
         return (weights * _saturated_poisson(y)).sum() - loss
     if isinstance(family, NegativeBinomial):
-        theta = jnp.asarray(family.theta)
+        theta = family.finite_theta(eta)
         rest = stirling_error(y + theta) - stirling_error(theta) - jnp.log1p(y / theta) / 2
         return (weights * (_saturated_poisson(y) + rest)).sum() - loss
     if isinstance(family, Multinomial):
-        return (weights * xlogy(y, y)).sum() - loss
+        return (weights * y_log_y(y)).sum() - loss
     return -loss

@@ -10,7 +10,7 @@ from jaxreg._base.numeric import eps, matmul, ratio
 from jaxreg._base.program import Program
 from jaxreg._base.status import Status
 from jaxreg._families import Cox, Gaussian, Multinomial
-from jaxreg._inference import derivatives, least_squares, likelihood, newton
+from jaxreg._inference import derivatives, least_squares, likelihood, newton, overdispersion
 from jaxreg._inference.curvature import Loss
 from jaxreg._inference.design import Basis
 
@@ -22,6 +22,7 @@ class Estimate(NamedTuple):
     steps: Array
     status: Array
     x_mean: Array  # (p,) not finite if any value in the column is not
+    log_theta: Array | None = None  # of a family that lacks theta
 
 
 def estimate(loss: Loss, X: Array, offset: Array, intercept: bool) -> Estimate:
@@ -29,12 +30,19 @@ def estimate(loss: Loss, X: Array, offset: Array, intercept: bool) -> Estimate:
     found = control.constant(lambda: _estimate(loss, X, offset, intercept))
     if not control.differentiating():
         return found
+    if found.log_theta is not None:
+        found = found._replace(
+            log_theta=overdispersion.attach(found.log_theta, loss, X, offset, *found[:3])
+        )
+        loss = loss.at(found.log_theta)
     params, eta, basis = derivatives.attach(loss, X, offset, *found[:3])
     return found._replace(params=params, eta=eta, basis=basis)
 
 
 def _estimate(loss: Loss, X: Array, offset: Array, intercept: bool) -> Estimate:
-    family, y, weights = loss
+    # Where theta is to be estimated, the search begins at 1.
+    log_theta = jnp.zeros((), X.dtype) if loss.family.lacks_theta else None
+    family, y, weights = loss.at(log_theta)
     if isinstance(family, Gaussian):
         projection, params, residuals, *_ = least_squares.solve(
             X, (y - offset).T, weights, intercept
@@ -47,15 +55,17 @@ def _estimate(loss: Loss, X: Array, offset: Array, intercept: bool) -> Estimate:
     target, k = jnp.zeros((len(X), 1), X.dtype), loss.n_outputs
     if likelihood.has_known_link(family):
         # The first step of iteratively reweighted least squares needs no coefficients.
-        eta = likelihood.link(family, likelihood.starting_mean(family, y, weights))
+        eta = family.link(likelihood.starting_mean(family, y, weights))
         weights = likelihood.information(family, eta, y, weights)
         target = (eta - offset + ratio(family.residual(eta, y, loss.weights), weights)).T
     basis, level, effects, x_mean, _ = least_squares.project(X, target, weights, intercept)
     effects = jnp.broadcast_to(effects.T, (k, len(effects)))
-    optimum = newton.minimise(loss, X, basis, effects, offset + level, weights.sum())
-    params = basis.uncentre(optimum.theta.T).at[0].add(level)
+    optimum = newton.minimise(loss, X, basis, effects, offset + level, weights.sum(), log_theta)
+    params = basis.uncentre(optimum.coef.T).at[0].add(level)
     basis = Basis(basis.centre, optimum.root, jnp.repeat(basis.aliased, k))
-    return Estimate(params, optimum.eta, basis, optimum.steps, optimum.status, x_mean)
+    return Estimate(
+        params, optimum.eta, basis, optimum.steps, optimum.status, x_mean, optimum.log_theta
+    )
 
 
 def _proportional_hazards(loss: Loss, X: Array, offset: Array, strata: Array | None) -> Estimate:
@@ -73,9 +83,9 @@ def _proportional_hazards(loss: Loss, X: Array, offset: Array, strata: Array | N
     basis = Basis(None, full.root[1:, 1:], full.aliased[1:])
     mass = observed.sum()
     optimum = newton.minimise(loss, within - x_mean, basis, jnp.zeros_like(X[:1]), offset, mass)
-    eta = matmul(X, optimum.theta.T).T + offset
+    eta = matmul(X, optimum.coef.T).T + offset
     basis = Basis(None, optimum.root, basis.aliased)
-    return Estimate(optimum.theta.T, eta, basis, optimum.steps, optimum.status, x_mean)
+    return Estimate(optimum.coef.T, eta, basis, optimum.steps, optimum.status, x_mean)
 
 
 def _with_intercept(loss: Loss, offset: Array) -> Array:
@@ -89,12 +99,12 @@ def null_deviance(loss: Loss, offset: Array | None, intercept: bool) -> Array:
     """Of the model with the offset and the intercept alone."""
     family, y, weights = loss
     eta = jnp.zeros((loss.n_outputs, len(weights)), weights.dtype) if offset is None else offset
-    if intercept and offset is None and isinstance(family, Multinomial):
+    if intercept and offset is None and isinstance(family, Multinomial) and not family.overridden:
         shares = matmul(y, weights / weights.sum())
         logs = jnp.log(jnp.maximum(shares, jnp.finfo(eta.dtype).tiny))
         eta += (logs[1:] - logs[0])[:, None]
     elif intercept and offset is None and likelihood.has_known_link(family):
-        eta += likelihood.link(family, (weights * y).sum() / weights.sum())
+        eta += family.link((weights * y).sum() / weights.sum())
         # At the edge of its range the mean has no link, and fits every row exactly.
         return jnp.where(jnp.isinf(eta[0, 0]), 0, family.deviance(eta[0], y, weights))
     elif intercept:

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxreg._base.numeric import eps, matmul, once
 from jaxreg._base.status import Status
-from jaxreg._inference import likelihood
+from jaxreg._inference import likelihood, overdispersion
 from jaxreg._inference.cholesky import inverse_root
 from jaxreg._inference.curvature import Loss, weighted_gram
 from jaxreg._inference.design import Basis
@@ -25,11 +25,12 @@ _RUNNING, _NEEDS_NEW_BASIS = -1, -2  # beside the `Status` codes
 
 
 class Optimum(NamedTuple):
-    theta: Array  # (outputs, q) the coefficients of `model_matrix`
+    coef: Array  # (outputs, q) the coefficients of `model_matrix`
     eta: Array  # (outputs, n)
     root: Array  # (q outputs, q outputs) of the inverse information, as in `Basis`
     steps: Array
     status: Array
+    log_theta: Array | None
 
 
 class _Iterate(NamedTuple):
@@ -43,6 +44,7 @@ class _Iterate(NamedTuple):
     root: Array
     steps: Array
     status: Array
+    log_theta: Array | None
 
 
 def _combine(coefficients: Array, columns: Array) -> Array:
@@ -68,10 +70,16 @@ def _search(loss: Loss, now: _Iterate) -> tuple[Array, Array]:
 
 def _step(loss: Loss, columns: Array, aliased: Array, mass: Array, now: _Iterate) -> _Iterate:
     double = columns.dtype == jnp.float64
-    length, score = _search(loss, now)
+    length, score = _search(loss.at(now.log_theta), now)
     unbounded = length == _FAR
     length = jnp.where(unbounded, 0, length)
     eta, position = now.eta + length * now.change, now.position + length * now.direction
+    log_theta = now.log_theta
+    if log_theta is not None:
+        # Theta is nearly orthogonal to the coefficients, so little is lost by taking turns.
+        log_theta = overdispersion.maximise(loss, eta, log_theta)
+        loss = loss.at(log_theta)
+        score = loss.score(eta)
 
     root, inflation = inverse_root(loss.hessian(eta, columns) + jnp.diag(aliased))
     whitened = summed(root * once(times(columns, score.T)).ravel(), 1)
@@ -85,6 +93,9 @@ def _step(loss: Loss, columns: Array, aliased: Array, mass: Array, now: _Iterate
     stuck = (move > now.move / 2) & (now.move > 0)
     settled = (move < (2e-8 if double else 5e-5)) | (decrement < eps(eta) ** 2 * mass)
     settled |= stuck & (move < (1e-6 if double else 1e-3))
+    if now.log_theta is not None:  # on a flat ridge, theta moves far more than the means do
+        moving = jnp.abs(log_theta - now.log_theta) > 1e-4
+        settled &= ~moving | (now.steps > _MOST_STEPS // 2)
     worst = largest(inflation)
     broken = ~jnp.isfinite(decrement + worst)
     renew = (worst > (1e5 if double else 1e2)) & (len(eta) == 1)
@@ -102,14 +113,33 @@ def _step(loss: Loss, columns: Array, aliased: Array, mass: Array, now: _Iterate
         status = jnp.where(reached, jnp.int32(code), status)
     drifting = stuck & (move > 0.005) & flat
     return _Iterate(
-        eta, position, direction, change, decrement, move, drifting, root, now.steps + 1, status
+        eta,
+        position,
+        direction,
+        change,
+        decrement,
+        move,
+        drifting,
+        root,
+        now.steps + 1,
+        status,
+        log_theta,
     )
 
 
 def minimise(
-    loss: Loss, X: Array, basis: Basis, effects: Array, offset: Array, mass: Array
+    loss: Loss,
+    X: Array,
+    basis: Basis,
+    effects: Array,
+    offset: Array,
+    mass: Array,
+    log_theta: Array | None = None,
 ) -> Optimum:
-    """Start from (outputs, q) `effects` in a `basis` made with weights that sum to `mass`."""
+    """Start from (outputs, q) `effects` in a `basis` made with weights that sum to `mass`.
+
+    A family that lacks theta has it estimated too, starting from `log_theta`.
+    """
     k, q = effects.shape
     aliased, zero = jnp.repeat(basis.aliased, k), jnp.zeros((), X.dtype)
 
@@ -129,6 +159,7 @@ def minimise(
             root=before.root,
             steps=before.steps,
             status=jnp.int32(_RUNNING),
+            log_theta=before.log_theta,
         )
         now = lax.while_loop(
             lambda now: now.status == _RUNNING,
@@ -137,21 +168,26 @@ def minimise(
         )
         done = now.status == Status.OK
         eta = now.eta + jnp.where(done, now.change, 0)
-        theta = before.theta + matmul(now.position + jnp.where(done, now.direction, 0), whitener)
+        coef = before.coef + matmul(now.position + jnp.where(done, now.direction, 0), whitener)
         root = now.root
         if not likelihood.observed_is_expected(loss.family):
-            expected = likelihood.information(loss.family, eta[0], loss.y, loss.weights)
+            expected = likelihood.information(
+                loss.at(now.log_theta).family, eta[0], loss.y, loss.weights
+            )
             final = inverse_root(weighted_gram(columns, expected) + jnp.diag(aliased))[0]
             root = jnp.where(now.status == _NEEDS_NEW_BASIS, root, final)
         root = matmul(root, whitener if k == 1 else jnp.kron(whitener, jnp.eye(k, dtype=X.dtype)))
-        return Optimum(theta, eta, root, now.steps, now.status), jnp.zeros_like(position)
+        return Optimum(coef, eta, root, now.steps, now.status, now.log_theta), jnp.zeros_like(
+            position
+        )
 
     start = Optimum(
-        theta=jnp.zeros_like(effects),
+        coef=jnp.zeros_like(effects),
         eta=jnp.broadcast_to(offset, (k, len(X))),
         root=basis.root if k == 1 else jnp.zeros((q * k, q * k), X.dtype),
         steps=jnp.int32(0),
         status=jnp.int32(_NEEDS_NEW_BASIS),
+        log_theta=log_theta,
     )
     optimum, _ = lax.while_loop(
         lambda state: state[0].status == _NEEDS_NEW_BASIS, in_basis, (start, effects)

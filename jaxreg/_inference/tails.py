@@ -37,7 +37,7 @@ def _exp_remainder(x: Array) -> Array:
 
 def stirling_error(x: Array) -> Array:
     """log Gamma(x) less Stirling's approximation to it."""
-    small, inverse = jnp.minimum(x, 12), 1 / x
+    small, inverse = jnp.where(x < 12, x, 12), 1 / jnp.where(x < 1, 1, x)
     series = jnp.zeros_like(x)
     for term in (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12):
         series = series * inverse**2 + term

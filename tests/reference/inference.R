@@ -121,11 +121,25 @@ multinomial <- function() {
   peer <- nnet::multinom(factor(classes) ~ X, rows, weights, trace = FALSE, reltol = 1e-15, maxit = 1e4)
   list(
     params = matrix(table[, 1], 6), se = matrix(table[, 2], 6), p_value = matrix(table[, 4], 6),
-    aic = AIC(peer), deviance = deviance(peer), fitted = matrix(fitted(fit), n)
+    aic = AIC(peer), bic = BIC(peer), deviance = deviance(peer), fitted = matrix(fitted(fit), n)
+  )
+}
+
+estimated_theta <- function() {
+  frame <- data.frame(y = d$count, o = d$offset, w = d$weights)
+  frame$X <- d$X
+  control <- glm.control(epsilon = 1e-13, maxit = 200)
+  fit <- MASS::glm.nb(y ~ X + offset(o), frame, w, control = control)
+  smaller <- MASS::glm.nb(y ~ X[, 1] + offset(o), frame, w, control = control)
+  table <- summary(fit)$coefficients
+  list(
+    params = table[, 1], se = table[, 2], theta = fit$theta, theta_se = fit$SE.theta,
+    aic = AIC(fit), deviance = deviance(fit), anova_p = anova(smaller, fit)[2, "Pr(Chi)"]
   )
 }
 
 results <- list(
+  theta = estimated_theta(),
   plain = linear(d$X, NULL), weighted = linear(d$X, d$weights),
   origin = linear(d$X, d$weights, FALSE), aliased = linear(d$X_aliased, d$weights), tests = tests(),
   gaussian = generalised(d$gaussian, gaussian(), test = "F"),

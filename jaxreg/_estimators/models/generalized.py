@@ -1,5 +1,6 @@
 """The result of `glm` with a formula."""
 
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,6 +27,7 @@ class GeneralizedLinearModel(UnpenalisedModel):
     null_deviance = figure_of_fit("null_deviance", "With the intercept and the offset alone.")
     df_null = figure_of_fit("df_null")
     n_iterations = figure_of_fit("n_iterations")
+    theta = figure_of_fit("theta", "Of a negative binomial.")
 
     def __init__(self, design: Design, dispersion: Any = None) -> None:
         super().__init__(design)
@@ -34,7 +36,19 @@ class GeneralizedLinearModel(UnpenalisedModel):
             self._fit = self._solve(design.sample())
 
     def _solve(self, sample: padding.Sample) -> GLMFit:
-        return fitting.maximum_likelihood(sample, self.design.intercept, self._dispersion)
+        fit = fitting.maximum_likelihood(sample, self.design.intercept, self._dispersion)
+        trials = self.design.response.trials
+        return dataclasses.replace(fit, trials=padding.extended(trials, len(sample.y)))
+
+    def _refit(self, sample: padding.Sample) -> GLMFit:
+        # As in MASS, terms are tested at the theta of the whole model, which AIC still counts.
+        fit = self._solve(dataclasses.replace(sample, family=self._fit.family))
+        return dataclasses.replace(fit, theta_se=self._fit.theta_se)
+
+    @property
+    def theta_se(self) -> float | None:
+        """The standard error of `theta`, if that was estimated."""
+        return None if self._fit.theta_se is None else float(self._fit.theta_se)
 
     def _read(self, name: str) -> Any:
         if name in ("aic", "bic", "log_likelihood") and is_quasi(self._fit):

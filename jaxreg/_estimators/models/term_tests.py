@@ -18,7 +18,7 @@ from jaxreg._estimators.summaries.anova import AnovaTable
 from jaxreg._estimators.summaries.naming import family_name, marked
 from jaxreg._estimators.summaries.unpenalised import is_quasi
 from jaxreg._inference import LinearFit
-from jaxreg._inference.comparison import stepwise_aic
+from jaxreg._inference.comparison import comparable_deviance, stepwise_aic
 
 if TYPE_CHECKING:
     from jaxreg._estimators.models.unpenalised import UnpenalisedModel
@@ -33,19 +33,25 @@ def _without(model: "UnpenalisedModel", columns: range) -> Any:
     X[:, columns.start : columns.stop] = 0
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the table has the status
-        return model._solve(dataclasses.replace(sample, X=X))
+        return model._refit(dataclasses.replace(sample, X=X))
 
 
 def _figures(fits: Sequence[Any], *names: str) -> list[np.ndarray]:
     return [np.array([compute(getattr, fit, name) for fit in fits]) for name in names]
 
 
-def _table(fit: Any, labels: Any, columns: dict[str, Any], status: Any = 0) -> pd.DataFrame:
-    """Add the test of each `reduction` on `df` degrees of freedom, unless a fit to it failed."""
+def _table(
+    fit: Any, labels: Any, columns: dict[str, Any], status: Any = 0, scale: Any = None
+) -> pd.DataFrame:
+    """Add the test of each `reduction` on `df` degrees of freedom, unless a fit to it failed.
+
+    The dispersion is the square of `scale`, or else the fit's.
+    """
     sound = (np.asarray(status) == 0) & (fit.status == 0)
     reduction = np.where(sound, columns["reduction"], np.nan)
     deviance = columns.get("deviance", 0)
-    test = significance.of_reduction(reduction, columns["df"], deviance, fit)
+    judge = fit if scale is None else dataclasses.replace(fit, sigma=scale)
+    test = significance.of_reduction(reduction, columns["df"], deviance, judge)
     table = pd.DataFrame(columns | {_letter(fit): test.statistic, "p_value": test.p_value}, labels)
     table = table.rename(columns=_FOR_LEAST_SQUARES) if isinstance(fit, LinearFit) else table
     return AnovaTable(marked(table, np.maximum(status, fit.status)))
@@ -55,8 +61,8 @@ def _letter(fit: Any) -> str:
     return "chi_squared" if np.isinf(fit.df_test) else "F"
 
 
-def _successive(fits: Sequence[Any], labels: Any) -> pd.DataFrame:
-    deviance, df_resid, status = _figures(fits, "deviance", "df_resid", "status")
+def _successive(fits: Sequence[Any], labels: Any, deviance: np.ndarray) -> pd.DataFrame:
+    df_resid, status = _figures(fits, "df_resid", "status")
     df, reduction = (-np.diff(x, prepend=np.nan) for x in (df_resid, deviance))
     columns = {"df": df, "reduction": reduction, "df_resid": df_resid, "deviance": deviance}
     either = np.maximum(status, np.r_[0, status[:-1]])
@@ -73,8 +79,8 @@ def sequential(model: "UnpenalisedModel") -> pd.DataFrame:
     fit, design = model._fit, model.design
     labels, p = [term.label for term in design.terms], len(design.names)
     if not isinstance(fit, LinearFit):
-        smaller = [_without(model, range(term.columns.start, p)) for term in design.terms]
-        return _successive([*smaller, fit], ["NULL", *labels])
+        fits = [*(_without(model, range(term.columns.start, p)) for term in design.terms), fit]
+        return _successive(fits, ["NULL", *labels], *_figures(fits, "deviance"))
     by_column = model._read("effects")[:p] ** 2, ~fit.basis.aliased[int(design.intercept) :][:p]
     sum_sq, df = (np.bincount(design.term_of_column, x, len(labels)) for x in by_column)
     table = _table(fit, labels, {"df": df, "reduction": sum_sq})
@@ -101,11 +107,15 @@ def compare(*models: "UnpenalisedModel") -> pd.DataFrame:
         weights = (model._fit.weights[: len(a.y)] for model in (first, other))
         if not (np.array_equal(a.y, b.y) and np.array_equal(*weights)):
             raise ValueError("The models must have the same response and weights.")
-    return _successive([model._fit for model in models], [model.formula for model in models])
+    fits = [model._fit for model in models]
+    deviance = np.array([compute(comparable_deviance, fit) for fit in fits])
+    return _successive(fits, [model.formula for model in models], deviance)
 
 
 def _kind(model: "UnpenalisedModel") -> tuple[Any, ...]:
-    return type(model), family_name(model.design.family), model._fit.estimates_dispersion
+    family, fit = model.design.family, model._fit
+    name = type(family) if family.lacks_theta else family_name(family)
+    return type(model), name, fit.estimates_dispersion
 
 
 def _outermost(terms: Sequence[Term]) -> list[Term]:
@@ -166,4 +176,7 @@ def drop_one(model: "UnpenalisedModel", labels: Any) -> pd.DataFrame:
         aic = np.nan if is_quasi(fit) else _figures(fits, "aic")[0]
     blank = np.where(np.arange(len(labels)) > 0, 1, np.nan)
     columns = {"df": df * blank, "reduction": reduction * blank, "deviance": deviance, "aic": aic}
-    return _table(fit, labels, columns, status)
+    # R's drop1 takes the dispersion from the deviance, where its anova takes Pearson's.
+    is_estimated = fit.estimates_dispersion and fit.df_resid > 0
+    scale = np.sqrt(deviance[0] / fit.df_resid) if is_estimated else None
+    return _table(fit, labels, columns, status, scale)

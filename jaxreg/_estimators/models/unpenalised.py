@@ -55,6 +55,10 @@ class UnpenalisedModel(Model):
     def _solve(self, sample: padding.Sample) -> Any:
         """The same kind of fit to another sample."""
 
+    def _refit(self, sample: padding.Sample) -> Any:
+        """`_solve` for a model with fewer terms, to test them by."""
+        return self._solve(sample)
+
     @property
     def status(self) -> Status:
         return Status(int(self._fit.status))

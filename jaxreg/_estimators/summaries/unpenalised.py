@@ -20,7 +20,7 @@ from jaxreg._estimators.summaries.numbers import (
 )
 from jaxreg._estimators.summaries.report import Alert, Summary, Table, trouble
 from jaxreg._families import Cox, Gamma
-from jaxreg._inference import GLMFit, LinearFit, likelihood
+from jaxreg._inference import GLMFit, LinearFit
 from jaxreg._inference.fit import Fit
 
 _MOST_DF_TO_LIST_RESIDUALS = 5
@@ -132,7 +132,7 @@ def _generalized_figures(fit: GLMFit) -> dict[str, Any]:
 
 
 def is_quasi(fit: GLMFit) -> bool:
-    return fit.estimates_dispersion and not likelihood.has_free_dispersion(fit.family)
+    return fit.estimates_dispersion and not fit.family.has_free_dispersion
 
 
 def glm_title(fit: GLMFit) -> str:
@@ -170,6 +170,10 @@ def generalized_summary(fit: GLMFit, naming: Naming) -> Summary:
             *naming.dropped,
         ]
     lines.append(f"AIC: {number(np.nan if is_quasi(fit) else figures['aic'], 5)}")
+    if fit.theta_se is not None:
+        spread = f", Std. Error: {number(fit.theta_se)}"
+        limit = " (the counts vary no more than Poisson's, so this is the Poisson fit)"
+        lines.append(f"Theta: {number(fit.theta)}{limit if np.isinf(fit.theta) else spread}")
     lines.append(
         f"Newton iterations: {fit.n_iterations}" + ", without converging" * bool(fit.status)
     )

@@ -1,0 +1,62 @@
+"""Pieces of unit deviances that keep their digits for large counts, and where a mean underflows.
+
+Deviances are written in the log ratio of mean to y, and turn to a series where that is small, as in
+Loader (2000), "Fast and accurate computation of binomial probabilities".
+"""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+NEAR = 0.1  # the reach of the series, in the log ratio
+
+
+def safe_log(y: Array) -> Array:
+    """0 at 0, with a slope of 0, where an infinite one would make every derivative in y NaN."""
+    return jnp.log(jnp.where(y == 0, 1, y))
+
+
+def y_log_y(y: Array) -> Array:
+    return y * safe_log(y)
+
+
+def capped_exp(x: Array) -> Array:
+    """Never so large that its square overflows."""
+    return jnp.exp(jnp.minimum(x, math.log(jnp.finfo(x.dtype).max) / 2 - 1))
+
+
+def times_exp(y: Array, x: Array) -> Array:
+    """y exp(x), which is 0 where y is, however large x."""
+    most = math.log(jnp.finfo(x.dtype).max) / 4
+    return y * jnp.exp(jnp.where((y == 0) & (x > most), most, x))
+
+
+def _series(x: Array) -> Array:
+    """exp(x) - 1 - x, within `NEAR` of 0."""
+    x, total = jnp.where(jnp.abs(x) < NEAR, x, 0), jnp.zeros_like(x)
+    for k in range(10 if x.dtype == jnp.float64 else 6, 1, -1):
+        total = total * x + 1 / math.factorial(k)
+    return total * x**2
+
+
+def exp_excess(x: Array) -> Array:
+    """exp(x) - 1 - x."""
+    return jnp.where(jnp.abs(x) < NEAR, _series(x), jnp.exp(x) - 1 - x)
+
+
+def of_count(y: Array, log_mean: Array) -> Array:
+    """y log(y / mean) - y + mean."""
+    log_ratio = log_mean - safe_log(y)
+    near = (y > 0) & (jnp.abs(log_ratio) < NEAR)
+    return jnp.where(near, y * _series(log_ratio), jnp.exp(log_mean) - y - y * log_ratio)
+
+
+def of_split(yes: Array, no: Array, log_ratio_yes: Array, log_ratio_no: Array) -> Array:
+    """The same, summed over two counts whose means have the same total as they do."""
+    near = (yes > 0) & (no > 0) & (jnp.abs(log_ratio_yes) < NEAR) & (jnp.abs(log_ratio_no) < NEAR)
+    return jnp.where(
+        near,
+        yes * _series(log_ratio_yes) + no * _series(log_ratio_no),
+        -yes * log_ratio_yes - no * log_ratio_no,
+    )
