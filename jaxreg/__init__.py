@@ -13,6 +13,7 @@ from jaxreg import (
     _streaming,
     _studies,
 )
+from jaxreg._base import interchange as _interchange
 from jaxreg._base.status import ConvergenceWarning, Status
 from jaxreg._cv.result import CrossValidation
 from jaxreg._cv.schemes import (
@@ -44,6 +45,7 @@ from jaxreg._path.result import Path, RidgePath
 from jaxreg._path.survival import BaselineHazard, baseline_hazard
 from jaxreg._selection import *  # noqa: F403
 from jaxreg._storage import *  # noqa: F403
+from jaxreg._storage import catalogue as _catalogue
 from jaxreg._streaming import *  # noqa: F403
 from jaxreg._studies import *  # noqa: F403
 
@@ -82,6 +84,7 @@ __all__ += _studies.__all__
 # The imports of * above bring the forms for arrays alone.
 anova, glm = _dispatch.anova, _dispatch.glm  # noqa: F811
 globals().update(_dispatch.exported(globals(), __all__))
+_interchange.register(_catalogue.classes())
 
 # These need optional packages. They load when first used, and so are no part of `__all__`.
 if TYPE_CHECKING:

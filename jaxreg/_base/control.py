@@ -13,6 +13,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap, sequential_vmap
+from jax.extend.core import Jaxpr
+
+from jaxreg._base.inputs import is_symbolic
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -62,7 +65,10 @@ def constant(function: Callable[[], T]) -> T:
         return function()
     alone = for_values(_traced_with(_together, False, function))
     program, shapes = jax.make_jaxpr(alone, return_shape=True)()
-    run = per_problem(lambda consts: jax.core.eval_jaxpr(program.jaxpr, consts))
+    # JAX keeps `run`, so it gets a copy of the program that holds no traced constants.
+    own = program.jaxpr
+    jaxpr = Jaxpr(own.constvars, own.invars, own.outvars, own.eqns, own.effects, own.debug_info)
+    run = per_problem(lambda consts: jax.core.eval_jaxpr(jaxpr, consts))
     results = run(lax.stop_gradient(program.consts))
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
@@ -86,7 +92,7 @@ def per_problem(function: F) -> F:
 
 def each(function: Callable[[Array], T], stack: Array, entries: int = 1) -> T:
     """`vmap(function)(stack)` in bounded memory, when one call works on `entries` numbers."""
-    most = max((2**20 if on_cpu() else 2**26) // entries, 1)
+    most = 1 if is_symbolic(entries) else max((2**20 if on_cpu() else 2**26) // entries, 1)
     function = recomputed(_traced_with(_together, True, function))
     if len(stack) <= most:
         return jax.vmap(function)(stack)

@@ -6,24 +6,22 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
 import jax
-from jax.extend.core import find_top_trace
 
+from jaxreg._base.meshes import call_untyped
 from jaxreg._base.modes import under_default_modes
 from jaxreg._base.precision import in_float64, needs_float64
+from jaxreg._base.program import is_transformed
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-with jax.core.eval_context():
-    _NO_TRACE = find_top_trace(())
 
 
 def follows_data() -> bool:
     """Whether a call made here must open the float64 scope itself, if its data need it."""
-    return not jax.enable_x64.value and find_top_trace(()) is _NO_TRACE
+    return not jax.enable_x64.value and not is_transformed()
 
 
 def entry_point(function: F) -> F:
-    """`function` under JAX's default modes, and in the precision of its data.
+    """`function` in the precision of its data, whatever the caller's modes and mesh.
 
     The data are the arguments X and y if it takes both, and otherwise those without a default.
     """
@@ -32,8 +30,8 @@ def entry_point(function: F) -> F:
     @functools.wraps(function)
     def call(*args: Any, **options: Any) -> Any:
         if follows_data() and needs_float64(*data_of(args, options)):
-            return in_float64(function, *args, **options)
-        return function(*args, **options)
+            return in_float64(call_untyped, function, args, options)
+        return call_untyped(function, args, options)
 
     return under_default_modes(cast(F, call))
 

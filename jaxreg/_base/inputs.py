@@ -23,6 +23,11 @@ def is_traced(x: Any) -> bool:
     return isinstance(x, jax.core.Tracer)
 
 
+def is_symbolic(size: Any) -> bool:
+    """Whether `size` is left open by `jax.export`. `len` refuses such a size: read `.shape`."""
+    return jax.export.is_symbolic_dim(size)
+
+
 def any_traced(*trees: Any) -> bool:
     return any(map(is_traced, jax.tree.leaves(trees)))
 
@@ -62,7 +67,7 @@ def matrix(name: str, value: Any) -> Any:
         raise ValueError(f"{name} must have shape (rows, columns), not {array.shape}.{hint}")
     if 0 in array.shape:
         raise ValueError(f"{name} must have at least one row and one column, not {array.shape}.")
-    if math.prod(array.shape) > MAX_ENTRIES:
+    if not is_symbolic(array.size) and array.size > MAX_ENTRIES:
         raise ValueError(
             f"{name} has shape {array.shape}, more than the limit of {MAX_ENTRIES:,} entries."
         )

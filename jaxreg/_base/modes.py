@@ -10,7 +10,7 @@ import jax
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Shapes and dtypes are checked on entry, and a plain call reads its status back on purpose.
-_DEFAULTS = [
+_DEFAULTS: list[tuple[Any, str]] = [
     (jax.numpy_rank_promotion, "allow"),
     (jax.numpy_dtype_promotion, "standard"),
     (jax.transfer_guard_host_to_device, "allow"),

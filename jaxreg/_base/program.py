@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
+from jax.extend.core import find_top_trace
 
 from jaxreg._base import control, implicit, shards
 from jaxreg._base.code_memory import evictable, make_room
@@ -27,6 +28,13 @@ CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width
 _MOST_ENTRIES_PER_THREAD = 2**22
 
 _probe = jax.jit(lambda: 0)
+with jax.core.eval_context():
+    _NO_TRACE = find_top_trace(())
+
+
+def is_transformed() -> bool:
+    """Whether any transformation is under way, even one that the arguments at hand escape."""
+    return find_top_trace(()) is not _NO_TRACE
 
 
 def is_plain_call(*args: Any) -> bool:
@@ -131,13 +139,15 @@ class Program(Generic[R]):
     def _one_by_one(self, size: int, batched: list[Any], args: tuple[Any, ...], light: bool) -> R:
         """A batch is `light` if its members make no large products of their own."""
         leaves, flags = jax.tree.leaves(args), tuple(jax.tree.leaves(batched))
-        entries = max(
-            x.size // max(size, 1) if each else x.size
-            for x, each in zip(leaves, flags, strict=True)
-        )
-        threads = min(cores(), size) if light or entries <= _MOST_ENTRIES_PER_THREAD else 1
+        threads = 1
         # Programs that span devices could deadlock if two threads started them.
-        if threads > 1 and control.on_cpu() and is_plain_call(args) and shards.on_one_device(args):
+        if control.on_cpu() and is_plain_call(args) and shards.on_one_device(args):
+            entries = max(
+                x.size // max(size, 1) if each else x.size
+                for x, each in zip(leaves, flags, strict=True)
+            )
+            threads = min(cores(), size) if light or entries <= _MOST_ENTRIES_PER_THREAD else 1
+        if threads > 1:
             # XLA runs a program's loops on one core, but it runs programs from two threads at once.
             length = -(-size // threads)
             args = jax.device_put(jax.tree.map(_aligned, args))

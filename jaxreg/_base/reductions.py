@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._base import control
+from jaxreg._base.inputs import is_symbolic
 from jaxreg._base.native import native
 from jaxreg._base.numeric import bits, entry, matmul, once
 
@@ -24,13 +25,13 @@ def _reduce(x: Array, combine: Callable[[Array, Array], Array], initial: float, 
         return combine(a[0], b[0]), a[1] | b[1]
 
     # The barrier keeps XLA from evaluating a large reduction of constants, slowly, as it compiles.
-    no = once(jnp.bool_(False)) if x.size > 4096 else False
+    no = once(jnp.bool_(False)) if is_symbolic(x.size) or x.size > 4096 else False
     result, never = lax.reduce((x, jnp.zeros_like(x, bool)), (start, no), step, axes)
     return jnp.where(never, start, result)
 
 
 def _total(x: Array, axis: int) -> Array:
-    if x.dtype == jnp.float32 and x.shape[axis] > _LONGEST_RUN:
+    if x.dtype == jnp.float32 and (is_symbolic(x.shape[axis]) or x.shape[axis] > _LONGEST_RUN):
         return x.sum(axis)
     return _reduce(x.astype(jnp.int32) if x.dtype == bool else x, lax.add, 0, axis)
 
@@ -55,6 +56,8 @@ def max_abs(x: Array, axis: int = -1) -> Array:
 
 def argmax_abs(x: Array) -> Array:
     """The first index of the largest absolute value, ignoring its last log2(len(x)) bits."""
+    if is_symbolic(x.size):
+        return jnp.argmax(jnp.abs(x)).astype(jnp.int32)
     mask = (1 << len(x).bit_length()) - 1
     pattern = bits(x)
     tagged = (pattern | mask) - jnp.arange(len(x), dtype=pattern.dtype)
@@ -70,8 +73,8 @@ def first(flags: Array) -> Array:
 @native
 def combine_rows(weights: Array, rows: Array) -> Array:
     """`weights @ rows`. A CPU reads only the rows whose weight is not 0."""
-    if control.lockstep():
-        return matmul(weights, rows.reshape(len(rows), -1)).reshape(rows.shape[1:])
+    if control.lockstep() or is_symbolic(rows.size):
+        return matmul(weights, rows.reshape(rows.shape[0], -1)).reshape(rows.shape[1:])
 
     def skip_zeros(k: Array) -> Array:
         return lax.while_loop(
