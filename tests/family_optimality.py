@@ -46,6 +46,10 @@ def family_violation(
     factor, lower, upper = (np.broadcast_to(v, p)[:, None] for v in (penalty_factor, lower, upper))
     offset = np.reshape(offset, (n, -1)) if np.ndim(offset) else offset
 
+    ridge = 1 - l1_ratio
+    if kind == "mgaussian":
+        ridge /= np.sqrt((w @ (y - offset - w @ (y - offset)) ** 2).sum())
+
     def size(values):
         return np.linalg.norm(values, axis=1, keepdims=True) if grouped else np.abs(values)
 
@@ -57,7 +61,7 @@ def family_violation(
         assert (coef >= lower).all() and (coef <= upper).all() and not (coef * excluded).any()
         pull = residual(kind, y, centred @ coef + (intercept + w @ X @ coef) + offset, w)
         strength, norm = np.where(excluded, 0, factor), size(coef)
-        net = centred.T @ pull / sd / lam - strength * (1 - l1_ratio) * coef * sd
+        net = centred.T @ pull / sd / lam - strength * ridge * coef * sd
         net -= strength * l1_ratio * coef / np.where(norm == 0, 1, norm)
         net[((coef == upper) & (net > 0)) | ((coef == lower) & (net < 0))] = 0
         excess = np.where(excluded, 0, size(net) - strength * l1_ratio * (norm == 0))

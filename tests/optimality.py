@@ -34,12 +34,17 @@ def kkt_violation(
     else:
         assert not np.any(fit.intercept)
 
+    if not intercept:  # a constant column is fitted, with a scale of its own magnitude
+        sd = np.where(varies | (w @ X == 0), sd, np.abs(w @ X))
+        varies |= w @ X != 0
+
     excluded = np.isinf(penalty_factor) | ~varies
     assert not coef[:, excluded].any()
     assert (coef >= lower).all() and (coef <= upper).all()
     scale = sd if standardize else 1
     strength = lambdas * np.where(excluded, 0, penalty_factor)
-    score = ((y - coef @ X.T) * w) @ X / scale - strength * (1 - l1_ratio) * coef * scale
+    ridge = (1 - l1_ratio) / ((standardize and np.sqrt(w @ y**2)) or 1)
+    score = ((y - coef @ X.T) * w) @ X / scale - strength * ridge * coef * scale
     l1 = strength * l1_ratio
     too_high = np.where(coef == upper, 0, score - np.where(coef < 0, -l1, l1))
     too_low = np.where(coef == lower, 0, np.where(coef > 0, l1, -l1) - score)

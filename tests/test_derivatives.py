@@ -212,3 +212,16 @@ def test_float32_derivatives_stay_in_float32_at_full_precision(lockstep):
     text = jax.jit(jax.grad(loss)).lower(X).as_text()
     products = re.findall(r"stablehlo\.dot_general.*", text)
     assert products and all("HIGHEST" in line and "f64" not in line for line in products)
+
+
+def test_ridge_with_somewhat_more_columns_than_rows():
+    """Too wide for a Gram matrix in the fit, but not in its derivative."""
+    X, y = regression(10, 25)
+
+    def by_kernel(X):
+        centred = X - X.mean(0)
+        return centred.T @ jnp.linalg.solve(centred @ centred.T + 3 * jnp.eye(10), y - y.mean())
+
+    got = jax.grad(lambda X: (jaxreg.ridge(X, y, 0.3, standardize=False).coef ** 2).sum())(X)
+    want = jax.jit(jax.grad(lambda X: (by_kernel(X) ** 2).sum()))(X)
+    np.testing.assert_allclose(got, want, atol=1e-9)

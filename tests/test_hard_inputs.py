@@ -119,7 +119,7 @@ def test_nothing_to_explain(l1_ratio):
 def test_one_predictor_and_two_rows(l1_ratio):
     X, y = np.array([[1.0], [3.0]]), np.array([0.0, 4.0])
     cv = jaxreg.elastic_net_cv(X, y, [1.0], l1_ratio=l1_ratio, folds=2)
-    np.testing.assert_allclose(cv.path.coef, (2 - l1_ratio) / (2 - l1_ratio))
+    np.testing.assert_allclose(cv.path.coef, (2 - l1_ratio) / (1 + (1 - l1_ratio) / 2))
     np.testing.assert_allclose(cv.mean, 16)
 
 

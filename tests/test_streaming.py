@@ -206,3 +206,20 @@ def spoilt(values, index, value):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_chunks_set_the_precision_with_x64_off():
+    seconds, settings = X * 900 + np.r_[1.7e9, np.zeros(P - 1)], []
+
+    def chunks(*dtypes):
+        for rows, dtype in zip(np.array_split(np.arange(len(y)), 2), dtypes, strict=True):
+            settings.append(jax.enable_x64.value)
+            yield seconds[rows].astype(dtype), y[rows].astype(dtype)
+
+    with jax.enable_x64(False):
+        sums = jaxreg.moments_of_chunks(chunks(float, float))
+        coef = sum([sums, jaxreg.moments(seconds, y)]).ols().coef
+        with pytest.raises(ValueError, match="needs float64, but the first set float32"):
+            jaxreg.moments_of_chunks(chunks(np.float32, float))
+    np.testing.assert_allclose(coef, np.linalg.lstsq(X - X.mean(0), y - y.mean())[0] / 900, 1e-6)
+    assert not any(settings)

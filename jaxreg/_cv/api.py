@@ -15,8 +15,8 @@ from jaxreg._cv.schemes import LeaveOneOut, Scheme, as_scheme
 from jaxreg._cv.scoring import Plan
 from jaxreg._cv.search import best_candidate
 from jaxreg._path.api import request_with_defaults
-from jaxreg._path.request import Request
-from jaxreg._path.run import run
+from jaxreg._path.extension import run_to_optimum
+from jaxreg._path.request import RIDGE, Request
 from jaxreg._path.sharing import with_shared_gram
 from jaxreg._path.strategy import is_closed_form
 
@@ -61,7 +61,8 @@ def elastic_net_cv(
     """Cross-validate `elastic_net`. Every split is standardised afresh and solved at every lambda.
 
     Args:
-        X, y, lambdas, **options: As in `elastic_net`. An automatic grid comes from all rows.
+        X, y, lambdas, **options: As in `elastic_net`. An automatic grid comes from all rows, and a
+            plain call stretches it downwards while the score still improves at its end.
             A sequence as `l1_ratio` tries each on the same folds, and returns the best.
         folds: A number of shuffled folds, one fold label per row, or a scheme: `KFold`, `HoldOut`,
             `LeaveOneOut`, `LeaveQOut`, `GroupKFold` or `ForwardInTime`.
@@ -81,7 +82,7 @@ def elastic_net_cv(
     requests = [request, *map(request.with_l1_ratio, others)]
     # Candidates are only comparable if all are scored in the same way.
     plan = make_plan(request, as_scheme(folds), key, measure, keep, always_refit=is_search)
-    results = [run(_PROGRAM, each, plan) for each in requests]
+    results = [run_to_optimum(_PROGRAM, each, plan) for each in requests]
     return best_candidate(results) if is_search else results[0]
 
 
@@ -95,11 +96,11 @@ def lasso_cv(
 def ridge_cv(
     X: ArrayLike, y: ArrayLike, lambdas: ArrayLike | None = None, **options: Any
 ) -> CrossValidation:
-    """`elastic_net_cv` with `l1_ratio=0`.
+    """`elastic_net_cv` for `ridge`.
 
     With `folds=LeaveOneOut()`, Gaussian loss, no bounds and the default solver, one factorisation
     gives every held-out error. Those are exact for refits that keep two things as they are on all
     rows: the scales of the columns, and the penalty's size against the *sum* of squares. The
     intercept is refitted. To standardise each training set afresh instead, pass `folds=len(y)`.
     """
-    return elastic_net_cv(X, y, lambdas, l1_ratio=0.0, **options)
+    return elastic_net_cv(X, y, lambdas, **RIDGE, **options)

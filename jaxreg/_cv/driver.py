@@ -13,6 +13,7 @@ from jaxreg._cv.result import CrossValidation, choose
 from jaxreg._cv.scoring import Plan, scores_each_row
 from jaxreg._cv.splits import Splits
 from jaxreg._path import driver
+from jaxreg._path.extension import still_improving
 from jaxreg._path.report import make_path
 from jaxreg._path.request import Request
 
@@ -42,13 +43,12 @@ def cross_validate(request: Request, plan: Plan) -> CrossValidation:
         return blank_if(input_status != Status.OK, grid.as_given(values, axis))
 
     tally = select(scores_each_row(request, data, plan), scores.by_row, scores.by_split)
-    mean, se = (
-        shown(jnp.where(tally.weight > 0, tally.mean, jnp.nan)),
-        shown(tally.standard_error()),
-    )
+    curve = jnp.where(tally.weight > 0, tally.mean, jnp.nan)
+    mean, se = shown(curve), shown(tally.standard_error())
     status = jnp.where(path.status == Status.OK, grid.as_given(scores.status), path.status)
     status = jnp.where((status == Status.OK) & ~jnp.isfinite(mean), Status.UNDEFINED_SCORE, status)
-    best, simplest = choose(path.lambdas, -mean if higher_is_better(plan.measure) else mean, se)
+    sign = -1 if higher_is_better(plan.measure) else 1
+    best, simplest = choose(path.lambdas, sign * mean, se)
     lambda_min, lambda_1se = path.lambdas.at[jnp.stack([best, simplest])].get(mode="fill")
     held_out = rows = None
     if scores.kept is not None:
@@ -70,4 +70,5 @@ def cross_validate(request: Request, plan: Plan) -> CrossValidation:
         held_out_rows=rows,
         candidates=None,
         measure=plan.measure,
+        still_improving=still_improving(grid.lambdas, sign * curve) & (input_status == Status.OK),
     )

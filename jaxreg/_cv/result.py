@@ -3,12 +3,14 @@
 from typing import Any, Literal
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
 from jaxreg._base.pytree import pytree, static
-from jaxreg._cv.measures import Measure
+from jaxreg._cv.measures import Measure, higher_is_better
+from jaxreg._path.extension import still_improving
 from jaxreg._path.result import Path
 
 
@@ -29,6 +31,20 @@ class CrossValidation:
     held_out_rows: Array | None  # (m,) the row of each, ascending
     candidates: "CrossValidation | None"  # of a search over l1_ratio, stacked along a new axis
     measure: Measure = static()
+    # () whether the least lambda is the best, and a smaller one would clearly do better
+    still_improving: Array = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.still_improving is None:  # from a file that lacks the field
+            lambdas, mean = np.asarray(self.lambdas), np.asarray(self.mean)
+            if not self.path.has_lambda_axis:
+                lambdas, mean = lambdas[..., None], mean[..., None]
+            falling = np.argsort(-lambdas)
+            loss = np.take_along_axis(
+                -mean if higher_is_better(self.measure) else mean, falling, -1
+            )
+            found = still_improving(np.take_along_axis(lambdas, falling, -1), loss)
+            vars(self)["still_improving"] = np.asarray(found)
 
     @property
     def lambdas(self) -> Array:

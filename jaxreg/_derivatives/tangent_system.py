@@ -20,6 +20,7 @@ from jaxreg._derivatives.conjugate import conjugate_gradients
 from jaxreg._derivatives.optimum import Optimum
 from jaxreg._derivatives.preconditioners import Operator
 from jaxreg._model.gram import GramProblem
+from jaxreg._model.least_squares import LeastSquares
 from jaxreg._model.problems import on_columns
 
 _WINDOW = 20  # lambdas, where a product is a pass over the rows
@@ -62,7 +63,7 @@ def _on_few_columns(
     width: int, point: Optimum, push: Array, lead: Array, damped: Array
 ) -> _Attempt:
     used = point.columns_in_use()
-    if width == used.shape[1]:
+    if width == used.shape[1] and not isinstance(point.problem, LeastSquares):
         return _attempt(point, push, lead, damped, preconditioners.by_cholesky)
     demand = used.sum(0) + len(used) * entry(used, lead)
     index = lax.top_k(demand.astype(jnp.float32), width)[1]

@@ -65,10 +65,10 @@ def least_squares(
     spread = Spread.of(mean, variance, size, centred)
     if each_alone:
         one = jnp.ones((), y.dtype)
-        scaling = Scaling(x, spread.centre, jnp.where(spread.sd == 0, 1, spread.sd), one, one)
+        unit = jnp.where(spread.norm == 0, 1, spread.scale)
+        scaling = Scaling(x, spread.centre, unit, one, one, one)
     else:
-        scaling = Scaling.for_least_squares(x, spread.centre, spread.norm.max())
-        scaling = dataclasses.replace(scaling, unit=jnp.broadcast_to(scaling.unit, size.shape))
+        scaling = Scaling.for_least_squares(x, spread.centre, spread.norm)
     root_weights = once(square_root(weights))
     response = (y - scaling.base[..., None]) / scaling.unit[..., None] * root_weights
     return LeastSquares(dataclasses.replace(design, root_weights=root_weights), response), scaling

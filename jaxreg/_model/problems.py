@@ -79,7 +79,7 @@ def row_problems(
     def for_any_loss(weights: Array) -> tuple[RowProblem, Scaling]:
         weights = weights / weights.sum()
         design, spread = standardised(weights)
-        scaling = Scaling(spread, base, jnp.ones_like(base), per_loss, per_loss, explicit)
+        scaling = Scaling(spread, base, jnp.ones_like(base), per_loss, per_loss, per_loss, explicit)
         return GlmProblem(design, family, response, weights * per_loss, eta), scaling
 
     return for_any_loss

@@ -27,8 +27,13 @@ class Spread:
 
     @property
     def inverse_norm(self) -> Array:
-        """0 for a constant column, which is left out."""
-        return jnp.where(self.sd == 0, 0, ratio(1.0, self.norm))
+        """0 for a column that is constant at its centre, which is left out."""
+        return ratio(1.0, self.norm)
+
+    @property
+    def scale(self) -> Array:
+        """What standardising divides by: the sd, or for a constant column its magnitude."""
+        return jnp.where(self.sd == 0, self.norm, self.sd)
 
 
 @pytree
@@ -46,13 +51,18 @@ class Scaling:
     # What a unit of lambda is to the solver's loss, in the L1 term and in the ridge term.
     l1_unit: Array
     l2_unit: Array
+    net_unit: Array  # `l2_unit` for the elastic net's ridge term, which y's spread divides
     explicit_intercept: bool = static(default=False)
 
     @staticmethod
     def for_least_squares(x: Spread, base: Array, norm: Array) -> "Scaling":
-        """With y centred, the intercept needs no coordinate."""
-        unit = jnp.where(norm == 0, 1, norm)
-        return Scaling(x, base, unit, 1 / unit, jnp.ones_like(unit))
+        """With y centred, the intercept needs no coordinate. Each response has its own `norm`."""
+        unit = jnp.where(norm.max() == 0, 1, norm.max())
+        # The root of the total variance, which no rotation of several responses changes.
+        total = square_root(((norm / unit) ** 2).sum()) if norm.ndim else 1
+        spread = unit * jnp.where(total == 0, 1, total)
+        units = jnp.broadcast_to(unit, norm.shape)
+        return Scaling(x, base, units, 1 / unit, jnp.ones_like(unit), 1 / spread)
 
     @property
     def coef_unit(self) -> Array:

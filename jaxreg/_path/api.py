@@ -10,7 +10,7 @@ from jaxreg._base.program import Program
 from jaxreg._families import Family
 from jaxreg._path import driver
 from jaxreg._path.report import make_path
-from jaxreg._path.request import Request, make_request
+from jaxreg._path.request import RIDGE, Request, make_request
 from jaxreg._path.result import Path
 from jaxreg._path.run import run
 from jaxreg._path.sharing import with_shared_gram
@@ -54,31 +54,32 @@ def elastic_net(
     tol: ArrayLike | None = None,
     max_iter: int | None = None,
 ) -> Path:
-    """Minimise mean loss + lambda * sum_j v_j (l1_ratio |c_j| + (1 - l1_ratio) c_j^2 / 2).
+    """Minimise mean loss + lambda * sum_j v_j (l1_ratio |c_j| + (1 - l1_ratio) c_j^2 / (2 s)).
 
     The loss is half the family's deviance, its mean is weighted, and c_j is coefficient j times
-    its column's standard deviation.
+    its column's standard deviation. In least squares, s is the standard deviation of y, so that
+    the fits do not depend on its units. In other families it is 1.
 
     Args:
-        X: (n, p) predictors, dense or sparse, without an intercept column. A constant column gets
-            coefficient 0.
+        X: (n, p) predictors, dense or sparse, without an intercept column. Beside an intercept,
+            a constant column gets coefficient 0.
         y: (n,) response, or as the family says.
         lambdas: (k,) penalties in any order, or a scalar for one fit without the k axis. By default
             `n_lambdas` values, evenly spaced in log, from the least that keeps every penalised
             coefficient at 0 down to `lambda_min_ratio` times that.
-        l1_ratio: 1 is the lasso and 0 is ridge. glmnet calls it alpha.
+        l1_ratio: 1 is the lasso, and 0 is `ridge` at lambda / s. glmnet calls it alpha.
         family: "gaussian", "binomial", "poisson", "multinomial", "mgaussian", "cox", "gamma" or
             "probit"; an object with options, such as `Cox(ties="breslow")`; or `loss(eta, y)`.
         weights: (n,) weights of the rows. Only their ratios affect the fit at a given lambda.
         offset: (n,) or (n, outputs): a known term of the linear predictor.
         penalty_factor: (p,) v above. 0 leaves a column unpenalised, and infinity excludes it.
         lower, upper: Bounds on the coefficients, scalar or (p,). They must enclose 0.
-        standardize: If False, c_j is the coefficient itself, as in scikit-learn.
+        standardize: If False, c_j is the coefficient itself and s is 1, as in scikit-learn.
         intercept: Whether to fit one. It is never penalised.
         n_lambdas: The length of the automatic grid.
         lambda_min_ratio: By default 1e-2 with fewer rows than columns, otherwise 1e-4.
-        glmnet_scaling: Rescale v to a mean of 1 and divide the ridge term by the standard
-            deviation of y, as glmnet does.
+        glmnet_scaling: Rescale v to a mean of 1, choose s and leave out constant columns as glmnet
+            does.
         solver: "auto", "active_set", "coordinate" or "proximal_gradient". All reach one optimum.
         tol: The largest `kkt` that counts as converged. The default depends on dtype and solver.
         max_iter: The most steps that the solver may take at one lambda.
@@ -95,11 +96,16 @@ def request_with_defaults(
     X: ArrayLike, y: ArrayLike, lambdas: ArrayLike | None, options: dict[str, Any]
 ) -> Request:
     """The request that `elastic_net` would make of these arguments."""
-    defaults = elastic_net.__kwdefaults__ or {}
+    defaults = (elastic_net.__kwdefaults__ or {}) | (make_request.__kwdefaults__ or {})
     for name in options.keys() - defaults.keys():
         hint = " glmnet's alpha is l1_ratio; scikit-learn's is lambdas." if name == "alpha" else ""
         raise TypeError(f"There is no option called {name!r}.{hint}")
     return make_request(X, y, lambdas, **(defaults | options))
+
+
+def path_with(X: ArrayLike, y: ArrayLike, lambdas: ArrayLike | None = None, **options: Any) -> Path:
+    """`elastic_net`, which here also takes the private options of `make_request`."""
+    return run(_PROGRAM, request_with_defaults(X, y, lambdas, options))
 
 
 def lasso(X: ArrayLike, y: ArrayLike, lambdas: ArrayLike | None = None, **options: Any) -> Path:
@@ -108,5 +114,5 @@ def lasso(X: ArrayLike, y: ArrayLike, lambdas: ArrayLike | None = None, **option
 
 
 def ridge(X: ArrayLike, y: ArrayLike, lambdas: ArrayLike | None = None, **options: Any) -> Path:
-    """`elastic_net` with `l1_ratio=0`."""
-    return elastic_net(X, y, lambdas, l1_ratio=0.0, **options)
+    """`elastic_net` with `l1_ratio=0` and s = 1: the penalty is lambda * sum_j v_j c_j^2 / 2."""
+    return path_with(X, y, lambdas, **RIDGE, **options)

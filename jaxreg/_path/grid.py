@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._base.numeric import eps, ratio
-from jaxreg._path.objective import Objective
+from jaxreg._model.problems import is_least_squares
+from jaxreg._path.objective import Objective, fitted_columns
 from jaxreg._path.request import Request
 
 _LEAST_L1_RATIO = 1e-3  # for the largest lambda, since no lambda makes a ridge fit 0
@@ -27,30 +28,20 @@ def given_grid(lambdas: Array) -> Grid:
 
 
 def automatic_grid(request: Request, objective: Objective, null_score: Array) -> Grid:
-    lasso_top, scaling, mix = (
-        _lasso_lambda_max(objective, null_score),
-        objective.scaling,
-        request.l1_ratio,
-    )
-    top = ridge_top = lasso_top / jnp.maximum(mix, _LEAST_L1_RATIO)
-    if not request.glmnet_scaling:
-        # In least squares the L1 term's lambda has the units of y, but the ridge term's has none.
-        ridge_top = lasso_top / _LEAST_L1_RATIO * (scaling.l1_unit / scaling.l2_unit)
-        top = jnp.where(mix == 0, ridge_top, top)
-    low = request.lambda_min_ratio
+    scaling, mix, low = objective.scaling, request.l1_ratio, request.lambda_min_ratio
+    lasso_top = _lasso_lambda_max(objective, null_score)
+    top = lasso_top / jnp.maximum(mix, _LEAST_L1_RATIO)
     if low is None:
-        low = jnp.where(_n_observations(request) < (scaling.x.sd != 0).sum(), 1e-2, 1e-4)
-        # For a y in large units, the ridge term would otherwise flatten every fit on the grid.
-        low *= jnp.where((mix < 1) & (ridge_top < top), ridge_top / top, 1)
+        is_wide = request.rows.repeated + 0.5 < fitted_columns(request, scaling).sum()
+        low = jnp.where(is_wide, 1e-2, 1e-4) * (1 if request.stretch is None else request.stretch)
+    if is_least_squares(request.family) and not (request.ridge_over_sd or request.glmnet_scaling):
+        # The L1 term's lambda has the units of y here, but the ridge term's has none.
+        ridge_top = lasso_top / _LEAST_L1_RATIO * scaling.l1_unit
+        top = jnp.where(mix == 0, ridge_top, top)
+        if request.lambda_min_ratio is None:
+            # For a y in large units, the ridge term would otherwise flatten every fit on the grid.
+            low *= jnp.where((mix < 1) & (ridge_top < top), ridge_top / top, 1)
     return Grid(top * low ** jnp.linspace(0, 1, request.n_lambdas, dtype=request.X.dtype), None)
-
-
-def _n_observations(request: Request) -> Array | int:
-    """Whole weights count as repeated rows, and rows of weight 0 as absent."""
-    weights = request.weights
-    if weights is None:
-        return len(request.y)
-    return jnp.where((weights == jnp.round(weights)).all(), weights, weights > 0).sum()
 
 
 def _lasso_lambda_max(objective: Objective, null_score: Array) -> Array:

@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxreg._base.numeric import matmul, ratio
 from jaxreg._base.reductions import max_abs, total
-from jaxreg._families import Gaussian, Multinomial
+from jaxreg._families import Multinomial
 from jaxreg._model.glm import GlmProblem
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.group_penalty import GroupPenalty
@@ -27,7 +27,7 @@ class Objective(NamedTuple):
     scaling: Scaling
     penalty: Penalty
     lasso_weight: Array  # the L1 weight per lambda at l1_ratio = 1
-    eligible: Array  # neither constant nor infinitely penalised
+    eligible: Array  # neither left out as constant nor infinitely penalised
 
 
 def _factors(request: Request) -> tuple[Array, Array]:
@@ -41,17 +41,20 @@ def _factors(request: Request) -> tuple[Array, Array]:
     return factors, infinite
 
 
+def fitted_columns(request: Request, scaling: Scaling) -> Array:
+    """(p,) all but the constant columns. Without an intercept, only glmnet leaves those out."""
+    return (scaling.x.sd if request.glmnet_scaling else scaling.x.norm) != 0
+
+
 def objective(request: Request, problem: Problem, scaling: Scaling) -> Objective:
     factors, infinite = _factors(request)
-    eligible = ~infinite & (scaling.x.sd != 0)
+    eligible = ~infinite & fitted_columns(request, scaling)
     # The penalised quantity per standardised coefficient.
-    size = scaling.x.inverse_norm * (scaling.x.sd if request.standardize else 1)
+    size = scaling.x.inverse_norm * (scaling.x.scale if request.standardize else 1)
     size = jnp.where(eligible, size, 1)
     lasso_weight = scaling.pack(factors * size * scaling.l1_unit, 0)
-    by_sd_of_y = request.glmnet_scaling and isinstance(request.family, Gaussian)
-    ridge = scaling.pack(
-        factors * size * size * (scaling.l1_unit if by_sd_of_y else scaling.l2_unit), 0
-    )
+    ridge_unit = scaling.net_unit if request.ridge_over_sd else scaling.l2_unit
+    ridge = scaling.pack(factors * size * size * ridge_unit, 0)
     largest_factor = jnp.minimum(max_abs(jnp.where(eligible, factors, 0)), 1)
 
     def bound(given: Array | None, default: float) -> Array:

@@ -64,7 +64,7 @@ def make_path(
         "kkt": solution.kkt,
     }
     if effective_df is not None:
-        left = 1 - (effective_df + request.intercept) / jnp.count_nonzero(data.weights)
+        left = 1 - (effective_df + request.intercept) / request.rows.present
         mse = _null_mse(request, data, objective) * objective.scaling.unit**2 * (1 - dev_ratio)
         gcv = jnp.where(left > 1e3 * eps(left), ratio(mse, left**2), jnp.nan)
         numbers |= {"effective_df": effective_df, "gcv": gcv}

@@ -1,7 +1,7 @@
 """The arguments of a penalised fit, checked and sorted into numbers and structure."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -40,6 +40,15 @@ RULES = (
 )
 
 
+# The options that make `ridge` of an elastic net. Its lambda is not divided by the sd of y.
+RIDGE: dict[str, Any] = {"l1_ratio": 0.0, "_ridge": True}
+
+
+class RowCounts(NamedTuple):
+    present: Array | int  # rows of positive weight
+    repeated: Array | int  # the same, but whole weights count as repeated rows
+
+
 @pytree
 class Request:
     X: Any  # an array or a `SparseMatrix`
@@ -61,10 +70,13 @@ class Request:
     standardize: bool = static()
     intercept: bool = static()
     glmnet_scaling: bool = static()
+    ridge_over_sd: bool = static()  # whether the spread of y divides the ridge term
     solver: str = static()
     family_type: type = static()  # JAX may confuse two classes of a user's; see `pytree`
     mend: bool = static(default=True)  # see `strategy.may_need_mending`
     shared: SharedMoments | None = None  # see `sharing`
+    stretch: Array | None = None  # a factor on the default `lambda_min_ratio`; see `extension`
+    stands_for: RowCounts | None = None  # the real rows, if these are made up from their moments
 
     def with_l1_ratio(self, l1_ratio: Any) -> "Request":
         ratio = inputs.as_dtype(inputs.scalar("l1_ratio", l1_ratio), self.X.dtype)
@@ -76,6 +88,15 @@ class Request:
     def arguments(self) -> dict[str, Any]:
         """What the rules apply to, by name."""
         return vars(self.family) | vars(self)
+
+    @property
+    def rows(self) -> RowCounts:
+        if self.stands_for is not None:
+            return self.stands_for
+        if (weights := self.weights) is None:
+            return RowCounts(self.X.shape[0], self.X.shape[0])
+        repeats = jnp.where((weights == jnp.round(weights)).all(), weights, weights > 0)
+        return RowCounts(jnp.count_nonzero(weights), repeats.sum())
 
     @property
     def sparse(self) -> bool:
@@ -132,7 +153,10 @@ def make_request(
     solver: str,
     tol: ArrayLike | None,
     max_iter: int | None,
+    _ridge: bool = False,
+    _stands_for: RowCounts | None = None,
 ) -> Request:
+    """The options with an underscore are for this package's own callers."""
     given = sparse.checked("X", X)
     n, p = given.shape
     family, response = as_family(family).check(y, n)
@@ -144,6 +168,10 @@ def make_request(
             None if value is None else inputs.as_dtype(check(name, value, *args, **options), dtype)
         )
 
+    standardize = inputs.flag("standardize", standardize)
+    glmnet_scaling = inputs.flag("glmnet_scaling", glmnet_scaling)
+    # glmnet scales a single response alone, but always.
+    scales_y = family.n_outputs(response) is None if glmnet_scaling else standardize and not _ridge
     if tol is None:
         # On ill-conditioned data, first-order methods stop much further from the optimum than
         # pivoting does at the same violation.
@@ -165,9 +193,11 @@ def make_request(
         mix=_mix(mixing),
         family_type=type(family),
         n_lambdas=inputs.count("n_lambdas", n_lambdas),
-        standardize=inputs.flag("standardize", standardize),
+        standardize=standardize,
         intercept=inputs.flag("intercept", intercept),
-        glmnet_scaling=inputs.flag("glmnet_scaling", glmnet_scaling),
+        glmnet_scaling=glmnet_scaling,
+        ridge_over_sd=scales_y and is_least_squares(family),
+        stands_for=_stands_for,
         solver=inputs.choice("solver", solver, SOLVERS),
         X=sparse.as_dtype("X", given, dtype),
     )

@@ -25,15 +25,19 @@ R = TypeVar("R", bound=_Result)
 
 
 def run(program: Program[R], request: Request, *rest: Any) -> R:
-    result = mended_if_need_be(
-        lambda mend: program(dataclasses.replace(request, mend=mend), *rest),
-        hopeful=may_need_mending(request) and is_plain_call(request, rest),
-    )
-    _announce(request, result.lambdas, result.status)
+    result = run_quietly(program, request, *rest)
+    announce(request, result.lambdas, result.status)
     return result
 
 
-def _announce(request: Request, lambdas: Array, status: Array) -> None:
+def run_quietly(program: Program[R], request: Request, *rest: Any) -> R:
+    return mended_if_need_be(
+        lambda mend: program(dataclasses.replace(request, mend=mend), *rest),
+        hopeful=may_need_mending(request) and is_plain_call(request, rest),
+    )
+
+
+def announce(request: Request, lambdas: Array, status: Array) -> None:
     """In a plain call, raise on bad input and warn of lambdas without a good answer."""
     if any_traced(request, status):
         return

@@ -15,15 +15,16 @@ from jax import Array, lax
 
 from jaxreg._base import control, inputs
 from jaxreg._base.inputs import ArrayLike
-from jaxreg._base.numeric import diagonal, eps, ratio
+from jaxreg._base.numeric import ratio
 from jaxreg._base.program import Program
 from jaxreg._base.status import Status
 from jaxreg._cv.api import elastic_net_cv
 from jaxreg._cv.result import CrossValidation
 from jaxreg._families import as_family
 from jaxreg._model.problems import is_least_squares
-from jaxreg._path.api import elastic_net
-from jaxreg._path.result import Path, RidgePath
+from jaxreg._path.api import path_with
+from jaxreg._path.request import RowCounts
+from jaxreg._path.result import Path
 from jaxreg._streaming.sums import Sums, correlations
 
 _NEED_ROWS = {
@@ -40,8 +41,7 @@ class _Equivalent(NamedTuple):
     y: Array
     weights: Array
     origin: Array  # (q,) taken off [X, Y], so that huge means cost no digits
-    null_mse: Array  # () of the first response
-    is_wide: Array  # () whether there were fewer rows than columns that vary
+    counts: RowCounts  # of the real rows
 
 
 def _square_root(scatter: Array) -> Array:
@@ -77,15 +77,13 @@ def _equivalent(sums: Sums, by_fold: bool, centred: bool) -> _Equivalent:
         count, weights = len(origin) + 1, whole.weight[None]
         values = _rows(whole.weight, (whole.anchor - origin) + whole.shift, sums.root, count)
     values = values.reshape(-1, len(origin)) * sums.unit
-    mean = (whole.anchor - origin + whole.shift)[p]
-    size = jnp.where(sums.whole_weights, whole.weight, sums.n_obs)  # whole weights repeat rows
+    n_obs = sums.n_obs.astype(values.dtype)
     return _Equivalent(
         X=values[:, :p],
         y=values[:, p] if len(origin) == p + 1 else values[:, p:],
         weights=jnp.repeat(weights, count),
         origin=origin * sums.unit,
-        null_mse=(whole.scatter[p, p] / whole.weight + mean**2) * sums.unit[p] ** 2,
-        is_wide=size + 0.5 < jnp.count_nonzero(diagonal(whole.scatter)[:p]),
+        counts=RowCounts(n_obs, jnp.where(sums.whole_weights, whole.weight, n_obs)),
     )
 
 
@@ -96,7 +94,7 @@ def _program(by_fold: bool, centred: bool) -> Program[_Equivalent]:
 
 def _prepare(
     sums: Sums, options: dict[str, Any], by_fold: bool
-) -> tuple[_Equivalent, dict[str, Any], bool]:
+) -> tuple[_Equivalent, dict[str, Any]]:
     for name in options.keys() & _NEED_ROWS.keys():
         raise TypeError(f"A fit from moments takes no {name}. {_NEED_ROWS[name]}")
     several = sums.unit.shape[-1] > sums.n_columns + 1
@@ -105,10 +103,7 @@ def _prepare(
         raise ValueError("Moments determine only gaussian and mgaussian fits.")
     centred = inputs.flag("intercept", options.get("intercept", True))
     rows = _program(by_fold, centred)(sums)
-    options = options | {"family": family, "weights": rows.weights}
-    if options.get("lambda_min_ratio") is None and not inputs.any_traced(rows) and rows.is_wide:
-        options["lambda_min_ratio"] = 1e-2  # the default, had the fit seen how few the rows are
-    return rows, options, centred
+    return rows, options | {"family": family, "weights": rows.weights, "_stands_for": rows.counts}
 
 
 @jax.jit
@@ -116,30 +111,25 @@ def _status(sums: Sums, status: Array) -> Array:
     return jnp.where(sums.status == Status.OK, status, sums.status)
 
 
-@functools.partial(jax.jit, static_argnums=3)
-def _restore(fit: Path, sums: Sums, rows: _Equivalent, centred: bool) -> Path:
+@jax.jit
+def _restore(fit: Path, sums: Sums, rows: _Equivalent) -> Path:
     """The fit to the true rows, from the one to their equivalent."""
     x, y = rows.origin[: sums.n_columns], rows.origin[sums.n_columns :]
     if len(y) > 1:
         shift = y - jnp.einsum("...pc,p->...c", fit.coef, x, precision="highest")
     else:
         shift = y[0] - jnp.einsum("...p,p->...", fit.coef, x, precision="highest")
-    fit = dataclasses.replace(
+    return dataclasses.replace(
         fit,
         intercept=fit.intercept + shift,
         status=_status(sums, fit.status),
         has_offset=sums.has_offset,
     )
-    if not isinstance(fit, RidgePath):
-        return fit
-    left = 1 - (fit.effective_df + centred) / sums.n_obs.astype(shift.dtype)
-    gcv = ratio(rows.null_mse * (1 - fit.dev_ratio), left**2)
-    return dataclasses.replace(fit, gcv=jnp.where(left > 1e3 * eps(left), gcv, jnp.nan))
 
 
 def path(sums: Sums, lambdas: ArrayLike | None, options: dict[str, Any]) -> Path:
-    rows, options, centred = _prepare(sums, options, by_fold=False)
-    return _restore(elastic_net(rows.X, rows.y, lambdas, **options), sums, rows, centred)
+    rows, options = _prepare(sums, options, by_fold=False)
+    return _restore(path_with(rows.X, rows.y, lambdas, **options), sums, rows)
 
 
 def cross_validation(
@@ -150,13 +140,13 @@ def cross_validation(
     n_folds = len(sums.weight)
     if n_folds < 2 or not (inputs.any_traced(sums) or np.count_nonzero(sums.weight) > 1):
         raise ValueError("Cross-validation needs moments with rows in at least two folds.")
-    rows, options, centred = _prepare(sums, options, by_fold=True)
+    rows, options = _prepare(sums, options, by_fold=True)
     labels = np.repeat(np.arange(n_folds), len(rows.y) // n_folds)
 
     def restored(result: Any) -> Any:
         return result and dataclasses.replace(
             result,
-            path=_restore(result.path, sums, rows, centred),
+            path=_restore(result.path, sums, rows),
             status=_status(sums, result.status),
             candidates=restored(result.candidates),
         )

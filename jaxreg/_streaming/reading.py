@@ -7,11 +7,14 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxreg._base import control, inputs
+from jaxreg._base.entry import follows_data
 from jaxreg._base.inputs import ArrayLike, aligned_empty
+from jaxreg._base.precision import in_float64, needs_float64
 from jaxreg._base.program import Program, is_plain_call
 from jaxreg._base.rules import raise_if_broken
 from jaxreg._inference.sample import responses
@@ -67,7 +70,7 @@ def moments_of_chunks(chunks: Iterable[Any], *, folds: int | None = 10) -> Momen
 
     Args:
         chunks: Each is `(X, y)`, or a dict with "X", "y" and any of "weights", "offset" and
-            "folds", which holds a label from 0 for each row.
+            "folds", which holds a label from 0 for each row. The first chunk sets the precision.
         folds: The number of folds. The result does not depend on where the chunks are cut.
     """
 
@@ -84,7 +87,28 @@ def moments_of_chunks(chunks: Iterable[Any], *, folds: int | None = 10) -> Momen
             raise TypeError("Under jit and vmap, add up jaxreg.moments of each chunk instead.")
         return _sliceable(chunk)
 
-    return _total(itertools.starmap(named, enumerate(chunks)), _n_folds(folds))
+    n_folds = _n_folds(folds)
+    rest = (rows for rows in itertools.starmap(named, enumerate(chunks)) if rows["X"].shape[0])
+    first = list(itertools.islice(rest, 1))
+    is_double = first and follows_data() and needs_float64(first[0]["X"], first[0]["y"])
+    # Only this iterator holds the first chunk, which is then freed like the others.
+    every = itertools.chain(iter(first), rest)
+    del first
+    return (
+        in_float64(lambda: _total(_with_x64_off(every), n_folds))
+        if is_double
+        else _total(every, n_folds)
+    )
+
+
+def _with_x64_off(chunks: Iterator[Columns]) -> Iterator[Columns]:
+    """The caller's generator keeps the caller's setting, so that its JAX code does not change."""
+    while True:
+        with jax.enable_x64(False):
+            chunk = next(chunks, None)
+        if chunk is None:
+            return
+        yield chunk
 
 
 def _n_folds(folds: Any) -> int:
@@ -154,7 +178,7 @@ def _block_rows(p: int) -> int:
 
 def _blocks(chunks: Iterable[Columns], n_folds: int) -> Iterator[Block]:
     """The same rows, cut anew. All blocks have one shape, so one program serves any chunks."""
-    start, filled, first, dtype = 0, 0, None, None
+    start, filled, first, dtype, single = 0, 0, None, None, False
     room: Columns = {}
 
     def block() -> Block:
@@ -172,10 +196,17 @@ def _blocks(chunks: Iterable[Columns], n_folds: int) -> Iterator[Block]:
             layout = {name: rows[name].shape[1:] for name in sorted(chunk)}
             if first is None or dtype is None:
                 first, dtype = layout, inputs.float_dtype(rows["X"], rows["y"])
+                # Later rows may hold whole numbers that are too large for float32.
+                single = inputs.is_single(rows["X"], rows["y"])
+                if single and needs_float64(chunk["X"], chunk["y"]):
+                    single, dtype = False, jax.dtypes.canonicalize_dtype(np.float64)
             if layout != first:
                 raise ValueError(f"The chunk at row {start:,} has {layout}; the first had {first}.")
-            if rows["X"].dtype.kind == "f" and inputs.float_dtype(rows["X"], rows["y"]) > dtype:
-                raise ValueError(f"The chunk at row {start:,} is in float64; the first, {dtype}.")
+            if single and not inputs.is_single(np.float32(0), rows["X"], rows["y"]):
+                raise ValueError(
+                    f"The chunk at row {start:,} needs float64, but the first set float32. "
+                    "Give all chunks one dtype."
+                )
             if not filled:  # fresh memory, as XLA may still be reading the last block
                 room = {
                     name: aligned_empty((size, *x.shape[1:]), dtype) for name, x in rows.items()

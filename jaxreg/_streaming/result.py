@@ -14,6 +14,7 @@ from jaxreg._base.inputs import ArrayLike
 from jaxreg._base.program import Program
 from jaxreg._base.pytree import pytree
 from jaxreg._cv.result import CrossValidation
+from jaxreg._path.request import RIDGE
 from jaxreg._path.result import Path
 from jaxreg._streaming import linear, penalised
 from jaxreg._streaming.sums import Sums, add, select
@@ -91,7 +92,7 @@ class Moments:
         return self.elastic_net(lambdas, l1_ratio=1.0, **options)
 
     def ridge(self, lambdas: ArrayLike | None = None, **options: Any) -> Path:
-        return self.elastic_net(lambdas, l1_ratio=0.0, **options)
+        return self.elastic_net(lambdas, **RIDGE, **options)
 
     def elastic_net_cv(self, lambdas: ArrayLike | None = None, **options: Any) -> CrossValidation:
         """By mean squared error, on the folds that the moments were gathered in."""
@@ -101,7 +102,7 @@ class Moments:
         return self.elastic_net_cv(lambdas, l1_ratio=1.0, **options)
 
     def ridge_cv(self, lambdas: ArrayLike | None = None, **options: Any) -> CrossValidation:
-        return self.elastic_net_cv(lambdas, l1_ratio=0.0, **options)
+        return self.elastic_net_cv(lambdas, **RIDGE, **options)
 
     def _usable(self) -> Sums:
         if self.status.ndim:
