@@ -9,9 +9,9 @@ import pytest
 HERE = Path(__file__).parent
 
 
-def run_together(*argument_lists):
+def run_together(*argument_lists, script="on_devices.py"):
     environment = os.environ | {"PYTHONPATH": str(HERE.parent), "no_grpc_proxy": "127.0.0.1"}
-    command = [sys.executable, HERE / "on_devices.py"]
+    command = [sys.executable, HERE / script]
     started = [subprocess.Popen([*command, *args], env=environment) for args in argument_lists]
     try:
         assert [process.wait(timeout=400) for process in started] == [0] * len(started)
@@ -23,6 +23,10 @@ def run_together(*argument_lists):
 @pytest.mark.parametrize("check", ["rows", "batches"])
 def test_on_four_devices(check, tmp_path):
     run_together([check, tmp_path])
+
+
+def test_under_default_meshes():
+    run_together([], script="on_meshes.py")
 
 
 def test_in_two_processes(tmp_path):

@@ -16,6 +16,8 @@ from jaxreg._base.inputs import is_single
 
 R = TypeVar("R")
 
+_WIDE = (np.dtype(np.int64), np.dtype(np.uint64))
+
 
 def float64() -> Any:
     """A context in which this thread computes in float64. Let no JAX array leave it."""
@@ -25,13 +27,13 @@ def float64() -> Any:
 def needs_float64(*data: Any) -> bool:
     """Whether concrete `data`, in arrays, frames, lists or results, call for a float64 fit.
 
-    Python's numbers have no precision of their own, and JAX's integers take JAX's default.
+    Python's numbers have no precision of their own, and JAX's integers and keys take its default.
     """
     leaves = jax.tree.leaves(data, is_leaf=_is_list_of_numbers)
     arrays = [x for x in map(_as_array, leaves) if x is not None]
     if any(jnp.issubdtype(x.dtype, jnp.floating) for x in arrays):
         return not is_single(*arrays)
-    return not arrays or not all(isinstance(x, Array) and x.dtype.itemsize < 8 for x in arrays)
+    return not arrays or not all(isinstance(x, Array) and x.dtype not in _WIDE for x in arrays)
 
 
 def _is_list_of_numbers(value: Any) -> bool:
@@ -39,11 +41,13 @@ def _is_list_of_numbers(value: Any) -> bool:
 
 
 def _as_array(leaf: Any) -> Any:
-    """Something with a NumPy dtype, or None if `leaf` holds no data."""
+    """Something with a dtype, or None if `leaf` holds no data."""
     if isinstance(leaf, int | float | type):
         return None
+    if isinstance(leaf, Array):
+        return leaf
     if not isinstance(getattr(leaf, "dtype", None), np.dtype):
-        if isinstance(leaf, Array) or not (isinstance(leaf, list) or hasattr(leaf, "__array__")):
+        if not (isinstance(leaf, list) or hasattr(leaf, "__array__")):
             return None
         try:
             leaf = np.asarray(leaf)
