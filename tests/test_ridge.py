@@ -70,7 +70,7 @@ def test_wide_ridge_with_one_huge_column():
         np.testing.assert_allclose(fit.coef[k, 1:], params[2:], rtol=1e-6, atol=1e-9)
 
 
-def test_row_with_leverage_one_is_flagged_and_never_chosen():
+def test_leverage_one_at_lambda_zero_is_flagged_and_never_chosen():
     X, y = regression(40, 8)
     X[:, 0] = np.arange(40) == 3
     with pytest.warns(jaxreg.ConvergenceWarning, match="undefined"):
@@ -83,8 +83,34 @@ def test_row_with_leverage_one_is_flagged_and_never_chosen():
     assert np.isnan(cv.lambda_min) and np.isnan(cv.lambda_1se) and np.isnan(cv.predict(X)).all()
 
 
+@pytest.mark.parametrize("n, p", [(40, 8), (20, 70)])
+def test_rows_of_leverage_one_at_tiny_lambdas(n, p):
+    (X, y), weights, lambdas = regression(n, p), np.linspace(0.5, 2, n), np.array([1, 1e-8, 1e-15])
+    X[:, 0], weights[1] = np.arange(n) == 3, 0
+    options = {"weights": weights, "penalty_factor": None, "keep": True}
+    cv = jaxreg.ridge_cv(X, y, lambdas, folds=jaxreg.LeaveOneOut(), **options)
+    X, weights = (
+        X / np.sqrt(np.cov(X.T, aweights=weights, bias=True).diagonal()),
+        weights / weights.sum(),
+    )
+
+    def by_svd(weights):
+        centred, level = X - np.average(X, 0, weights), np.average(y, 0, weights)
+        U, d, V = np.linalg.svd(centred * np.sqrt(weights)[:, None], full_matrices=False)
+        U, d, V = U[:, d > 1e-10], d[d > 1e-10], V[d > 1e-10]
+        parts = (y - level) * np.sqrt(weights) @ U / (d**2 + lambdas[:, None])
+        return level + (d * parts) @ V @ centred.T, parts, d
+
+    refits = [by_svd(weights * (np.arange(n) != i))[0][:, i] for i in range(n)]
+    np.testing.assert_allclose(cv.held_out, refits, atol=1e-8)
+    if p > n:  # lambda cancels from the residuals and their degrees of freedom
+        _, parts, d = by_svd(weights)
+        gcv = (parts**2).sum(1) / ((1 / (d**2 + lambdas[:, None])).sum(1) / (n - 1)) ** 2
+        np.testing.assert_allclose(cv.path.gcv, gcv, rtol=1e-8)
+
+
 def test_the_automatic_grid_suits_any_units_of_y():
     X, y = regression(40, 6)
     plain, large = (jaxreg.ridge(X, scale * y) for scale in (1, 1e6))
     np.testing.assert_allclose(large.coef / 1e6, plain.coef)
-    assert jaxreg.elastic_net(X, 1e6 * y).dev_ratio[-1] > plain.dev_ratio[-1]
+    assert jaxreg.elastic_net(X, 1e6 * y, standardize=False).dev_ratio[-1] > plain.dev_ratio[-1]

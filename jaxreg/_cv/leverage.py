@@ -7,12 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._base import control, implicit
-from jaxreg._base.numeric import eps
+from jaxreg._base.numeric import eps, matmul
 from jaxreg._cv.outcome import Outcome, no_scores
 from jaxreg._cv.scoring import Plan, predictor, score_rows
 from jaxreg._derivatives import hat_matrix
 from jaxreg._model.data import Chunk, Data, Rows
 from jaxreg._path import driver, strategy
+from jaxreg._path.interpolation import Interpolation
 from jaxreg._path.request import Request
 
 
@@ -20,19 +21,41 @@ def by_leverage(request: Request, data: Data, plan: Plan) -> Outcome:
     """Each held-out residual is the ordinary one over one less its row's leverage."""
     whole = driver.full_objective(request, data)
     grid = driver.make_grid(request, whole)
-    solution, _, spectrum = fit = driver.fit(request, whole, grid.lambdas)
+    fit, scaling = driver.fit(request, whole, grid.lambdas), whole.scaling
+    spectrum = fit.spectrum
     assert spectrum is not None
 
     def predict(chunk: Chunk) -> Array:
-        rows, y = whole.scaling.standardised(chunk.X), request.y[chunk.index]
-        leverage = control.constant(lambda: chunk.weights * spectrum.leverage(rows))
+        rows, y = scaling.standardised(chunk.X), request.y[chunk.index]
+        rotated = control.constant(lambda: spectrum.rotated_rows(rows, chunk.index, chunk.weights))
+        leverage = control.constant(lambda: matmul(spectrum.gain, (rotated**2).T))
         if control.differentiating():
             diagonal = functools.partial(hat_matrix.diagonal, strategy.kept_from_kernel(request))
             given = whole.problem, whole.penalty, grid.lambdas, rows, chunk.weights
             leverage = implicit.moving_as(diagonal, leverage, *given)
-        left = 1 - leverage - chunk.weights * request.intercept
-        left = jnp.where(left > 1e3 * eps(left), left, jnp.nan)
-        return y - (y - predictor(request, whole.scaling, solution.coef, chunk)) / left
+        room = 1 - chunk.weights * request.intercept
+        left = room - leverage
+        residual = y - predictor(request, scaling, fit.solution.coef, chunk)
+        residual /= jnp.where(left > 1e3 * eps(left), left, jnp.nan)
+
+        def without_cancelling(doubtful: Array) -> Array:
+            """Replace the NaNs. Using them first keeps XLA from hoisting this out of its loop."""
+            wanted, per_unit = jnp.isnan(doubtful), jnp.sqrt(chunk.weights) / scaling.unit
+            own = Interpolation.of(spectrum, whole, grid.lambdas)
+            exact = own.held_out(
+                rotated * wanted.any(0)[:, None],
+                (chunk.y - scaling.base) * per_unit,
+                room,
+                own.fits_every_row(request.rows.present - request.intercept),
+            )
+            return jnp.where(wanted & jnp.isfinite(exact), exact / per_unit, residual)
+
+        def accurate() -> Array:
+            cancels = left < eps(left) ** 0.25
+            doubtful = jnp.where(cancels, jnp.nan, residual)
+            return control.once_if(cancels.any(), without_cancelling, doubtful)
+
+        return y - implicit.moving_as(jnp.asarray, control.constant(accurate), residual)
 
     scores = no_scores(request, plan, grid.lambdas, len(data.y))
     everyone = Rows.all(data)

@@ -82,7 +82,8 @@ def by_refitting(request: Request, data: Data, plan: Plan, splits: Splits) -> Ou
             return jax.tree.map(lambda stack: stack[-1], fits), result
 
         effective_df = lambdas if strategy.is_closed_form(request) else None
-        fit = driver.Fit(Solution.empty(lambdas, len(whole.penalty.l1)), effective_df)
+        gcv = lambdas if strategy.may_interpolate(request) else None
+        fit = driver.Fit(Solution.empty(lambdas, len(whole.penalty.l1)), effective_df, None, gcv)
         return lax.fori_loop(jnp.int32(0), splits.count // abreast + 1, turn, (fit, start))
 
     lambdas = grid.lambdas

@@ -20,6 +20,7 @@ from jaxreg._model.moments import Moments, moments_of
 from jaxreg._model.problems import is_least_squares, row_problems
 from jaxreg._path import strategy
 from jaxreg._path.grid import Grid, automatic_grid, given_grid
+from jaxreg._path.interpolation import Interpolation
 from jaxreg._path.objective import Objective, objective
 from jaxreg._path.request import Request
 from jaxreg._solvers import (
@@ -38,6 +39,7 @@ class Fit(NamedTuple):
     # Only ridge's closed form gives these.
     effective_df: Array | None = None
     spectrum: spectral.Spectrum | None = None
+    exact_gcv: Array | None = None  # see `Interpolation.gcv`; NaN unless every row can be fitted
 
 
 def load(request: Request) -> tuple[Data, Array]:
@@ -151,7 +153,12 @@ def solve(request: Request, objective: Objective, lambdas: Array) -> Fit:
     n_kept = strategy.kept_from_kernel(request)
     if strategy.is_closed_form(request):
         assert isinstance(problem, GramProblem | LeastSquares)
-        return Fit(*spectral.solve(problem, penalty, lambdas, n_kept))
+        ridge = spectral.solve(problem, penalty, lambdas, n_kept)
+        if not strategy.may_interpolate(request):
+            return Fit(*ridge)
+        exact = Interpolation.of(ridge.spectrum, objective, lambdas)
+        applies = exact.fits_every_row(request.rows.present - request.intercept)
+        return Fit(*ridge, jnp.where(applies, exact.gcv(), jnp.nan))
 
     method = strategy.method(request)
     max_iter = jnp.int32(method.MAX_ITER) if request.max_iter is None else request.max_iter

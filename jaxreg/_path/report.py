@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._base import control
+from jaxreg._base import control, implicit
 from jaxreg._base.numeric import blank_if, eps, ratio
 from jaxreg._base.status import Status
 from jaxreg._model.data import Data
@@ -53,7 +53,7 @@ def make_path(
     request: Request, data: Data, objective: Objective, grid: Grid, fit: Fit, input_status: Array
 ) -> Path:
     """A path in the user's units and order. It still has its k axis."""
-    solution, effective_df, _ = fit
+    solution, effective_df = fit.solution, fit.effective_df
     coef, intercept = user_fit(request, objective, solution.coef)
     dev_ratio = _dev_ratio(request, data, objective, solution.coef)
     numbers = {
@@ -67,6 +67,9 @@ def make_path(
         left = 1 - (effective_df + request.intercept) / request.rows.present
         mse = _null_mse(request, data, objective) * objective.scaling.unit**2 * (1 - dev_ratio)
         gcv = jnp.where(left > 1e3 * eps(left), ratio(mse, left**2), jnp.nan)
+        if fit.exact_gcv is not None:
+            exact = fit.exact_gcv * (objective.scaling.unit * request.rows.present) ** 2
+            gcv = implicit.moving_as(jnp.asarray, jnp.where(jnp.isnan(exact), gcv, exact), gcv)
         numbers |= {"effective_df": effective_df, "gcv": gcv}
 
     bad = input_status != Status.OK

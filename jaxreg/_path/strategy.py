@@ -17,6 +17,12 @@ def is_closed_form(request: Request) -> bool:
     return is_plain_ridge(request) and isinstance(request.family, Gaussian)
 
 
+def may_interpolate(request: Request) -> bool:
+    """Whether ridge's closed form may have enough columns to fit every row of positive weight."""
+    n, p = request.X.shape
+    return is_closed_form(request) and (request.weights is not None or p + request.intercept >= n)
+
+
 def is_plain_ridge(request: Request) -> bool:
     unbounded = request.mix == "ridge" and request.solver == "auto" and not request.bounded
     return unbounded and not is_large_and_sparse(request)

@@ -26,24 +26,32 @@ class Spectrum:
     basis: Array  # (r, r) by column
     fit: Array  # (r,) the Gram matrix's diagonal in it
     gain: Array  # (k, r) one over the penalised Hessian's diagonal at each lambda; 0 where singular
+    unpenalised_gain: Array  # (r,) the same at lambda = 0
+    noise: Array  # () the rounding error of the Gram matrix
     reduction: Reduction | None
 
     @property
     def effective_df(self) -> Array:
         """(k,) the trace of the hat matrix, without the intercept."""
-        return matmul(self.gain, self.fit)
+        # Where the rows span nothing, `fit` is rounding error, which a tiny lambda would magnify.
+        return matmul(self.gain, jnp.where(self.unpenalised_gain > 0, self.fit, 0))
 
-    def _rotate(self, vectors: Array) -> Array:
+    def rotate(self, vectors: Array) -> Array:
         return matmul(self.reduction.contract(vectors) if self.reduction else vectors, self.basis)
 
     def solve(self, score: Array) -> Array:
         """(k, p) the Newton step at each lambda."""
-        step = matmul(self._rotate(score) * self.gain, self.basis.T)
+        step = matmul(self.rotate(score) * self.gain, self.basis.T)
         return self.reduction.expand(step) if self.reduction else step
 
-    def leverage(self, rows: Array) -> Array:
-        """(k, len(rows)) x' inv(Hessian) x for standardised rows x."""
-        return matmul(self.gain, (self._rotate(rows) ** 2).T)
+    def rotated_rows(self, rows: Array, index: Array, weights: Array) -> Array:
+        """(m, r) the standardised `rows` at `index` in the data, times their weights' roots."""
+        if self.reduction:  # it holds them already
+            return matmul(self.reduction.columns.T[index] * (weights > 0)[:, None], self.basis)
+        return (
+            matmul(jnp.where(weights[:, None] > 0, rows, 0), self.basis)
+            * jnp.sqrt(weights)[:, None]
+        )
 
 
 class _Quadratic(NamedTuple):
@@ -57,6 +65,8 @@ def _diagonalise(quadratic: _Quadratic, lambdas: Array, middle: Array) -> Spectr
     """Most accurate for the lambdas near `middle`."""
     gram, l2, free, reduction = quadratic
     gram = gram * free[:, None] * free
+    # A ridge below the Gram matrix's diagonal gains nothing, and a tiny one is lost in rounding.
+    middle = jnp.where(middle > 0, jnp.maximum(middle, ratio(1.0, (l2 * free).max())), middle)
     # Whitening by the Hessian at `middle`, rather than by the ridge weights alone, allows weights
     # of 0 and keeps errors independent of how widely the weights differ.
     ridge = jnp.where(free & (middle > 0), middle * l2, 1)
@@ -68,9 +78,11 @@ def _diagonalise(quadratic: _Quadratic, lambdas: Array, middle: Array) -> Spectr
 
     fit = jnp.maximum(fit, 0)
     curvature = fit + ratio(lambdas, middle)[:, None] * matmul(ridge, basis**2)
-    singular = curvature <= 2 * noise * (basis**2).sum(0) + 4 * eps(fit) * (lambdas == 0)[:, None]
+    floor = 2 * noise * (basis**2).sum(0)
+    singular = curvature <= floor + 4 * eps(fit) * (lambdas == 0)[:, None]
     gain = jnp.where(singular, 0, ratio(1.0, curvature))
-    return Spectrum(basis * free[:, None], fit, gain, reduction)
+    unpenalised_gain = jnp.where(fit <= floor + 4 * eps(fit), 0, ratio(1.0, fit))
+    return Spectrum(basis * free[:, None], fit, gain, unpenalised_gain, noise, reduction)
 
 
 def _quadratic(problem: GramProblem | LeastSquares, penalty: Penalty, n_kept: int) -> _Quadratic:
@@ -154,7 +166,8 @@ def solve(
         )
         return best, left & ~taken, jnp.bool_(False)
 
-    blank = Spectrum(quadratic.gram, quadratic.l2, jnp.outer(lambdas, quadratic.l2), None)
+    l2 = quadratic.l2
+    blank = Spectrum(quadratic.gram, l2, jnp.outer(lambdas, l2), l2, l2[0], None)
     best = Ridge(Solution.empty(lambdas, len(penalty.l2)), lambdas, blank)
     left = jnp.isfinite(lambdas + problem.null_score.sum() + quadratic.l2.sum()) & (lambdas >= 0)
     best, *_ = lax.while_loop(lambda state: state[1].any(), attempt, (best, left, jnp.bool_(True)))
