@@ -2,6 +2,7 @@
 
 import functools
 import io
+import itertools
 
 import jax
 import matplotlib
@@ -14,6 +15,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import jaxreg
+from jaxreg._estimators.plots.labels import name_columns, name_rows
 from jaxreg._inference.roc import roc
 
 matplotlib.use("agg")
@@ -81,7 +83,58 @@ def test_paths(ax, against):
     model.plot_path(against, labels=2, ax=ax)
     curve = next(line for line in ax.lines if line.get_gid() == "x")
     assert_allclose(curve.get_data(), [x.get(against, table.df), coef.loc["x"]])
-    assert set(texts(ax)) == set(coef.iloc[:, -1].abs().nlargest(2).index)
+    sizes = coef.iloc[:, -1].abs() * model.design.X.std(0)
+    assert set(texts(ax)) == set(sizes.nlargest(2).index)
+
+
+def test_units_do_not_decide_which_paths_are_named():
+    data = DATA.assign(x=1e4 * DATA.x + 1e9, z=DATA.z / 1e4)
+    model = jaxreg.lasso_cv("y ~ g + x + z", data)
+    estimator = jaxreg.LassoRegressorCV().fit(data[["z", "x", "u"]], data.y)
+    for each in (model, estimator):
+        assert texts(each.plot_path(labels=1, ax=Figure().subplots())) == ["x"]
+
+
+def overlap(figure, labels):
+    figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in labels]
+    return any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+
+
+@pytest.mark.parametrize("size", [(9, 7), (5, 4)])
+def test_the_names_of_nearby_outliers_stay_apart(size):
+    data = DATA.rename(index="patient {}".format)
+    data.loc[data.index[:3], ["g", "x", "y"]] = [["a", 1 + k / 1e3, 12 + k / 1e3] for k in range(3)]
+    figure = jaxreg.lm("y ~ g * x", data).plot(Figure(size, layout="constrained"))
+    for panel in figure.axes:
+        names = [text for text in panel.texts if "patient" in text.get_text()]
+        assert len(names) == 3 and not overlap(figure, names)
+
+
+@pytest.mark.parametrize(
+    "pattern, count, is_level",
+    [
+        ("{}", 8, True),
+        ("Region no. {}", 8, True),
+        ("Wolverhampton{}", 8, False),
+        ("{}", 200, False),
+    ],
+)
+def test_tick_labels_stay_apart(ax, pattern, count, is_level):
+    name_columns(ax, names := [pattern.format(k) for k in range(count)])
+    labels = ax.get_xticklabels()
+    assert [x.get_text().replace("\n", " ") for x in labels] == [names[k] for k in ax.get_xticks()]
+    assert (labels[0].get_rotation() == 0) == is_level and len(labels) >= min(count, 40)
+    # The boxes around slanted labels overlap, though the labels do not.
+    assert 0 < labels[0].get_rotation() < 90 or not overlap(ax.figure, labels)
+    name_rows(ax, names)
+    assert not overlap(ax.figure, ax.get_yticklabels())
+
+
+@pytest.mark.parametrize("x", ["x", "h"])
+def test_a_level_that_starts_with_an_underscore_is_in_the_legend(ax, x):
+    jaxreg.lm(f"y ~ g * {x}", DATA.replace({"b": "_other"})).plot_fit(x, by="g", ax=ax)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["_other", "a", "C"]
 
 
 def test_held_out_scores(ax):

@@ -129,6 +129,24 @@ class Sample:
         weights = extended(np.broadcast_to(1.0, n) if weights is None else weights, size, 0)
         return Sample(X, extended(y, size), weights, extended(offset, size), family, n, p)
 
+    def spreads(self, most: int | None = None) -> np.ndarray:
+        """(p,) the columns' weighted standard deviations, from at `most` so many rows."""
+        rows = np.flatnonzero(self.weights)
+        if most is not None and len(rows) > most:
+            rows = np.random.default_rng(0).choice(rows, most, replace=False)
+        X, shares = self.X[rows, : self.p], self.weights[rows] / self.weights[rows].sum()
+        if sparse.is_sparse(X):
+            return np.sqrt(np.maximum(shares @ X.multiply(X) - (shares @ X) ** 2, 0))
+        X -= shares @ X
+        return np.sqrt(np.einsum("i,ij,ij->j", shares, X, X))
+
+    def widened(self) -> "Sample":
+        """With columns of 0, if it has few of its own and stays far taller than it is wide."""
+        if self.p >= _FEWEST_COLUMNS or len(self.y) * _FEWEST_COLUMNS > _SMALL:
+            return self
+        X = np.pad(self.X, [(0, 0), (0, _FEWEST_COLUMNS - self.X.shape[1])])
+        return dataclasses.replace(self, X=X)
+
     def trimmed(self) -> "Sample":
         """Without the padding rows."""
         n, family = self.n, self.family

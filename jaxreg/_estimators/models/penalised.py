@@ -94,11 +94,13 @@ class PenalisedModel(Model):
     ) -> "Axes":
         """Coefficients against log "lambda", their "l1" norm, "deviance" explained or "df".
 
-        `labels` says whether to name the largest, or how many. `output` chooses a class or a
-        response; without it, several are drawn as their Euclidean norm.
+        `labels` says whether to name those that end largest per standard deviation of their
+        column, or how many. `output` chooses a class or a response; without it, several are drawn
+        as their Euclidean norm.
         """
         draw = load("plots.paths", "coefficient_paths")
-        return draw(self._path, self.naming, against, labels, output, self._marks(), ax)
+        spreads = self.design.sample().spreads()
+        return draw(self._path, self.naming, spreads, against, labels, output, self._marks(), ax)
 
     def plot_roc(self, data: Any = None, *, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """The ROC curve on the rows of `data`, or of the fit. `options` go to `predict`."""
@@ -166,9 +168,13 @@ class CrossValidatedModel(PenalisedModel):
         super().__init__(design, options)
         with design.naming_positions():
             self._result = fitting.cross_validation(self._sample(), lambdas, folds, self._options)
-        self._path, self._options["l1_ratio"] = self._result.path, self._result.l1_ratio
+        self._options["l1_ratio"] = self._result.l1_ratio
         for name in _OF_CROSS_VALIDATION:
             self._options.pop(name, None)
+
+    @functools.cached_property
+    def _path(self) -> Path:  # type: ignore[override]
+        return self._result.path
 
     @property
     def status(self) -> np.ndarray:

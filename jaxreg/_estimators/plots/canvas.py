@@ -4,7 +4,6 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -27,6 +26,12 @@ def axes(ax: Axes | None = None, size: tuple[float, float] = (6.4, 4.2)) -> Axes
     return open_frame(new_figure(size).subplots()) if ax is None else ax
 
 
+def axes_for_rows(ax: Axes | None, names: Sequence[Any]) -> Axes:
+    """New ones have room for a row for each of `names`, and for the longest beside it."""
+    longest = max((len(str(name)) for name in names), default=0)
+    return axes(ax, (min(max(4.8 + 0.08 * longest, 6.4), 20), min(1.2 + 0.27 * len(names), 20)))
+
+
 def literal(text: Any) -> str:
     """A name from the data, which matplotlib must not read as mathematics."""
     return str(text).replace("$", r"\$")
@@ -37,6 +42,16 @@ def name_axes(ax: Axes, x: Any, y: Any, title: Any = None) -> Axes:
     if title is not None:
         ax.set_title(literal(title), fontsize="medium")
     return ax
+
+
+def legend(ax: Axes, named: Sequence[Any], title: Any, beside: bool) -> None:
+    """With an entry for each of `named`, even if its label starts with "_" as hidden ones do."""
+    handles = [*named, *(x for x in ax.get_legend_handles_labels()[0] if x not in named)]
+    style: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {}
+    style |= {"frameon": False, "title": title and literal(title)}
+    box = ax.legend(handles, ["?"] * len(handles), **style)
+    for text, handle in zip(box.get_texts(), handles, strict=True):
+        text.set_text(handle.get_label())
 
 
 def scatter(ax: Axes, x: Any, y: Any, colour: Any = INK) -> None:
@@ -54,34 +69,9 @@ def flag(ax: Axes, trouble: str | None) -> None:
         ax.text(
             0.5,
             0.97,
-            textwrap.fill(f"Warning: {trouble}", 42),
+            literal(textwrap.fill(f"Warning: {trouble}", 42)),
             color=ACCENT,
             size="small",
             bbox=box,
             **place,
-        )
-
-
-def label_ends(
-    ax: Axes, x: float, heights: Any, names: Sequence[Any], colours: Sequence[Any]
-) -> None:
-    """Name curves at the right edge, where they end at `heights`, moving the names apart."""
-    low, high = ax.get_ylim()
-    points = ax.get_position().height * ax.get_figure(root=True).get_figheight() * 72  # type: ignore[union-attr]
-    order, gap = np.argsort(heights), (high - low) * min(9.5 / points, 1 / max(len(names), 1))
-    ends, steps = np.asarray(heights, float)[order], gap * np.arange(len(order))
-    pushed_up = np.maximum.accumulate(ends - steps)
-    pushed_down = np.minimum.accumulate((ends - steps)[::-1])[::-1]
-    places = np.clip((pushed_up + pushed_down) / 2, low, high - gap * (len(order) - 1)) + steps
-    for k, end, place in zip(order, ends, places, strict=True):
-        ax.annotate(
-            literal(names[k]),
-            (x, end),
-            (1.03, place),
-            textcoords=("axes fraction", "data"),
-            va="center",
-            size="small",
-            color=colours[k],
-            annotation_clip=False,
-            arrowprops={"arrowstyle": "-", "color": colours[k], "lw": 0.5, "relpos": (0, 0.5)},
         )

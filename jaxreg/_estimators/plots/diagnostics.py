@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from jaxreg._estimators.plots import canvas
 from jaxreg._estimators.plots.canvas import Axes
+from jaxreg._estimators.plots.labels import name_points
 from jaxreg._estimators.scope import by_rows
 from jaxreg._estimators.summaries.report import trouble
 from jaxreg._inference import LinearFit
@@ -39,17 +40,7 @@ class _Rows:
         ax = canvas.axes(ax)
         canvas.scatter(ax, x, y)
         extreme = np.argsort(-np.nan_to_num(np.abs(size), nan=-1))[:_NAMED]
-        ax.autoscale_view()
-        spots = ax.transLimits.transform(np.column_stack([x, y])[extreme])
-        for k, spot in zip(extreme, spots, strict=True):
-            # A name goes away from named points nearby, and otherwise towards the middle.
-            near = spots[(np.abs(spots - spot) < [0.15, 0.04]).all(1), 0]
-            side = np.sign(spot[0] - near.mean()) or (-1 if spot[0] > 0.5 else 1)
-            style: dict[str, Any] = {"va": "center", "ha": "left" if side > 0 else "right"}
-            style |= {"textcoords": "offset points", "size": "x-small"}
-            ax.annotate(
-                canvas.literal(self.influence.index[k]), (x[k], y[k]), (4 * side, 0), **style
-            )
+        name_points(ax, x[extreme], y[extreme], self.influence.index[extreme])
         canvas.flag(ax, self.trouble)
         return canvas.name_axes(ax, *names)
 

@@ -10,6 +10,7 @@ from jaxreg._estimators.formulas.syntax import names_in
 from jaxreg._estimators.formulas.values import Factor, Matrix, Value, as_factor, listed
 from jaxreg._estimators.plots import canvas
 from jaxreg._estimators.plots.canvas import Axes
+from jaxreg._estimators.plots.labels import name_columns, name_rows
 from jaxreg._estimators.summaries.naming import INTERCEPT, flat_labels
 from jaxreg._estimators.summaries.report import trouble
 from jaxreg._inference import LinearFit
@@ -74,7 +75,7 @@ def fit_with_bands(
     # With other columns held fixed, the points need not lie within a prediction band.
     noise = isinstance(model._fit, LinearFit) and design.weights is None and not (held or by)
 
-    ax = canvas.axes(ax)
+    ax, named = canvas.axes(ax), list[Any]()
     for k, label in enumerate(labels):
         rows = (model._fit.weights[: len(along)] > 0) & (groups is None or groups.codes == k)
         if not rows.any():
@@ -93,16 +94,18 @@ def fit_with_bands(
         name = "Fit" if label is None else canvas.literal(label)
         if is_discrete:
             errors = band["fit"] - band["lower"], band["upper"] - band["fit"]
-            ax.errorbar(steps, band["fit"], errors, fmt="D", color=colour, capsize=4, label=name)
-            ax.set_xticks(range(size), map(canvas.literal, along.labels))
+            style: dict[str, Any] = {"fmt": "D", "color": colour, "capsize": 4, "label": name}
+            named.append(ax.errorbar(steps, band["fit"], errors, **style))
             continue
-        ax.plot(steps, band["fit"], color=colour, label=name)
+        named += ax.plot(steps, band["fit"], color=colour, label=name)
         ax.fill_between(steps, band["lower"], band["upper"], color=colour, alpha=0.25, lw=0)
         for outer in wider:
             lines = ax.plot(steps, outer[["lower", "upper"]].to_numpy(), "--", color=colour, lw=1)
             lines[0].set_label(f"{100 * level:g}% prediction")
+    if is_discrete:
+        name_columns(ax, along.labels)
     if by is not None or (noise and not is_discrete):
-        ax.legend(frameon=False, title=by and canvas.literal(by))
+        canvas.legend(ax, named, by, beside=is_discrete)  # inside, its markers would pass for data
     canvas.flag(ax, trouble(model.status))
     title = f"Fit with {100 * level:g}% confidence" + ", other columns held fixed" * bool(held)
     return canvas.name_axes(ax, x, _response_name(design), title)
@@ -129,13 +132,12 @@ def coefficient_intervals(
     table = table[intercept | (table.index.get_level_values(-1) != INTERCEPT)]
     if table.empty:
         raise ValueError("The model has only an intercept: pass intercept=True.")
-    ax = canvas.axes(ax, (6.4, min(1.2 + 0.27 * len(table), 20)))
-    places = np.arange(len(table))
+    names = flat_labels(table.index)
+    ax, places = canvas.axes_for_rows(ax, names), np.arange(len(table))
     ax.axvline(0, color=canvas.FAINT, lw=1)
     ax.hlines(places, table["lower"], table["upper"], color=canvas.INK)
     ax.plot(table["estimate"], places, "o", color=canvas.INK, ms=5)
-    names = flat_labels(table.index)
-    ax.set_yticks(places, map(canvas.literal, names))
+    name_rows(ax, names)
     ax.set_ylim(len(table) - 0.4, -0.6)
     canvas.flag(ax, trouble(model.status))
     return canvas.name_axes(ax, f"Estimate with {100 * level:g}% confidence interval", "")

@@ -10,6 +10,7 @@ from jaxreg._base import inputs
 from jaxreg._cv.result import CrossValidation
 from jaxreg._estimators.plots import canvas
 from jaxreg._estimators.plots.canvas import Axes
+from jaxreg._estimators.plots.labels import name_ends
 from jaxreg._estimators.summaries.naming import Naming
 from jaxreg._estimators.summaries.penalised import measure_name, path_trouble
 from jaxreg._path.result import Path, RidgePath
@@ -76,18 +77,20 @@ def _mark(ax: Axes, x: np.ndarray, marks: dict[str, int], path: Path) -> None:
 def coefficient_paths(
     path: Path,
     naming: Naming,
+    spreads: np.ndarray,
     against: str,
     labels: bool | int,
     output: Any,
     marks: dict[str, int],
     ax: Axes | None,
 ) -> Axes:
+    """`spreads` are the columns' standard deviations, by which units do not decide who is named."""
     against = inputs.choice("against", against, ["lambda", "l1", "deviance", "df"])
     order = _falling(path, against == "lambda")
     (x, x_name), (coef, y_name) = _abscissa(path, against), _curves(path, naming, output)
     coef, ax = coef[order], canvas.axes(ax)
     (active,) = np.nonzero(coef.any(0))
-    ranked = active[np.argsort(-np.abs(coef[-1, active]), kind="stable")]
+    ranked = active[np.argsort(-np.abs(coef[-1] * spreads)[active], kind="stable")]
     named, rest = np.split(ranked, [_LABELS if isinstance(labels, bool) else labels])
     colours = [colormaps["tab10"](k % 10) for k in range(len(named))]
 
@@ -104,7 +107,7 @@ def coefficient_paths(
         count_above(ax, path, x, order)
     if labels:
         names = [naming.columns[j] for j in named]
-        canvas.label_ends(ax, x[order[-1]], coef[-1, named], names, colours)
+        name_ends(ax, x[order[-1]], coef[-1, named], names, colours)
     canvas.flag(ax, path_trouble(path.status))
     canvas.name_axes(ax, "", y_name).set_xlabel(x_name)
     return ax

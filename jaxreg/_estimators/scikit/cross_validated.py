@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
     from jaxreg._estimators.summaries.report import Summary
 
+_ENTRIES_FOR_SPREADS = 2**18
+
 
 @estimator
 class _CrossValidated(Penalised):

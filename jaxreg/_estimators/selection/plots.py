@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from jaxreg._base import inputs
 from jaxreg._estimators.plots import canvas
 from jaxreg._estimators.plots.canvas import Axes
+from jaxreg._estimators.plots.labels import name_ends, name_rows
 from jaxreg._estimators.plots.paths import LOG_LAMBDA, _falling, count_above, log_lambdas_of
 from jaxreg._estimators.selection import summaries
 from jaxreg._estimators.selection.summaries import LABELS
@@ -62,12 +63,13 @@ def terms_by_size(result: Subsets, terms: Sequence[str], ax: Axes | None) -> Axe
     held = np.asarray(result.models.support)[:, list(first.values())]
     held = held[: max(_MOST_TERMS, int(result.size) + 1)]
     order = np.lexsort((list(first.values()), -held.sum(0)))[:_MOST_TERMS]
-    ax = canvas.axes(ax, (6.4, 1.2 + 0.24 * len(order)))
+    names = [list(first)[j] for j in order]
+    ax = canvas.axes_for_rows(ax, names)
     shades = held[:, order].T * (1 + (np.arange(len(held)) == result.size))
     colours = ListedColormap(["0.95", canvas.INK, canvas.ACCENT])
     edges = np.arange(len(held) + 1) - 0.5, np.arange(len(order) + 1) - 0.5
     ax.pcolormesh(*edges, shades, cmap=colours, vmin=0, vmax=2, edgecolors="white", lw=1)
-    ax.set_yticks(range(len(order)), [canvas.literal(list(first)[j]) for j in order])
+    name_rows(ax, names)
     ax.yaxis.set_inverted(True)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.spines[:].set_visible(False)
@@ -128,21 +130,21 @@ def frequencies(result: Any, names: Sequence[str], labels: int, ax: Axes | None)
         ax.axhline(float(result.threshold), color="0.3", ls="--", lw=1)
     ax.set_ylim(-0.02, 1.02)
     _along_lambda(ax, "Share of resamples", result.status)
-    canvas.label_ends(ax, x[-1], curves[-1, named], [names[j] for j in named], colours)
+    name_ends(ax, x[-1], curves[-1, named], [names[j] for j in named], colours)
     return ax
 
 
 def intervals(
     table: pd.DataFrame, names: Sequence[str], title: str, problem: str | None, ax: Axes | None
 ) -> Axes:
-    ax, places = canvas.axes(ax, (6.4, 1.2 + 0.27 * len(table))), np.arange(len(table))
+    ax, places = canvas.axes_for_rows(ax, names), np.arange(len(table))
     ax.axvline(0, color=canvas.FAINT, lw=1)
     ax.hlines(places, table["lower"], table["upper"], color=canvas.INK)
     ax.plot(table["estimate"], places, "o", color=canvas.INK, ms=5)
     if "lasso" in table:
         ax.plot(table["lasso"], places, "x", color=canvas.ACCENT, ms=5, label="Lasso")
         ax.legend(frameon=False)
-    ax.set_yticks(places, map(canvas.literal, names))
+    name_rows(ax, names)
     ax.set_ylim(len(table) - 0.4, -0.6)
     canvas.flag(ax, problem)
     return canvas.name_axes(ax, title, "")
