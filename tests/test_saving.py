@@ -2,6 +2,7 @@ import dataclasses
 import datetime
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ import pytest
 
 import jaxreg
 from jaxreg._base.pytree import pytree, static
+from jaxreg._storage import replacing
 
 SAVED = Path(__file__).parent / "reference" / "saved"
 
@@ -175,7 +177,7 @@ def test_a_new_exported_class_and_a_new_field_with_a_default_need_no_edit(file, 
 @pytest.mark.parametrize(
     "change, message",
     [
-        (lambda m: m.update(version=2), "is in format 2.*Upgrade"),
+        (lambda m: m.update(version=3), "is in format 3.*Upgrade"),
         (lambda m: m["result"].update(type="Later"), "holds a Later.*Upgrade"),
         (lambda m: m["result"]["fields"].update(later=1), "'later'.*Upgrade"),
         (lambda m: m["result"]["fields"]["coef"].update(array="gone"), "damaged"),
@@ -239,6 +241,39 @@ def test_a_failed_save_leaves_the_old_file(file, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         jaxreg.save(file, 2)
     assert jaxreg.load(file) == 1 and list(file.parent.iterdir()) == [file]
+
+
+SAVE_AND_WAIT = """
+import os, runpy, sys
+with runpy.run_path(sys.argv[1])["replacing"](sys.argv[2]) as file:
+    os.write(file.fileno(), b"half")
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there a draft goes by its age alone")
+def test_the_next_save_clears_up_after_a_killed_one_but_not_a_running_one(file, monkeypatch):
+    def names_after_a_save():
+        monkeypatch.setattr(replacing, "_next_search", {})
+        jaxreg.save(file, 1)
+        return {each.name for each in file.parent.iterdir()} - {file.name}
+
+    command = [sys.executable, "-c", SAVE_AND_WAIT, replacing.__file__, file.with_name("other")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        assert len(names_after_a_save()) == 1
+        process.kill()
+        process.wait()
+    assert not names_after_a_save()
+
+    # Another machine's draft may be growing, with a lock that does not show here.
+    (foreign := file.with_name(".jaxreg-0123456789abcdef.tmp")).write_text("half")
+    (notes := file.with_name(".jaxreg-notes.tmp")).write_text("the user's")
+    assert names_after_a_save() == {foreign.name, notes.name}
+    for each in (foreign, notes):
+        os.utime(each, (0, 0))
+    assert names_after_a_save() == {notes.name}
 
 
 def test_saving_again_keeps_links_and_permissions(file):

@@ -1,7 +1,5 @@
 """The estimators for scikit-learn."""
 
-import os
-
 import jax
 import numpy as np
 import pandas as pd
@@ -13,6 +11,7 @@ from sklearn import linear_model, model_selection
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import check_estimator
 
 import jaxreg
@@ -22,16 +21,25 @@ from jaxreg._estimators.scikit.splitters import as_scheme
 
 DATA = training()
 X, y = DATA[["x", "z", "u", "w", "k"]], DATA.y
-EVERY = [name for name, module in LAZY.items() if module.startswith("scikit.")]
-# Between them, these have every base class. The others take minutes to compile.
-CHECKED = ["OLSRegressor", "LassoRegressor", "LassoRegressorCV", "ElasticNetClassifier"]
+EVERY = [name for name, module in LAZY.items() if "scikit" in module]
+# Between them, these have every base class but those of selection. The others compile for minutes.
+QUICK = ["OLSRegressor", "LassoRegressor", "LassoRegressorCV", "ElasticNetClassifier"]
+PARAMETERS = {
+    # One check has 30 columns on 15 distinct rows: too many subsets to try them all.
+    "BestSubsetsRegressor": {"max_size": 3},
+    "BestSubsetsClassifier": {"max_size": 2},
+    # Its usual pilot makes folds of its own, so each of some 20 shapes would compile anew.
+    "AdaptiveLassoClassifierCV": {"pilot": None},
+}
 
 
 @pytest.mark.filterwarnings("ignore::jaxreg.ConvergenceWarning")  # some data are separable
-@pytest.mark.parametrize("name", EVERY if os.environ.get("JAXREG_CHECK_ALL") else CHECKED)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=() if x in QUICK else pytest.mark.slow) for x in EVERY]
+)
 def test_check_estimator(name):
     with jax.enable_x64(False):
-        check_estimator(getattr(jaxreg, name)(), on_skip=None)
+        check_estimator(getattr(jaxreg, name)(**PARAMETERS.get(name, {})), on_skip=None)
 
 
 def test_least_squares():
@@ -42,6 +50,8 @@ def test_least_squares():
     assert ours.fit(twice, y).coef_[-1] == 0 and ours.rank_ == 5
     with pytest.raises(ValueError, match=r"X\[3, 0\] is NaN"):
         ours.fit(X.assign(x=DATA.gap), y)
+    with pytest.raises(ValueError, match=r"X\[0, 0\] is NaN\.$"):  # its copies are not counted
+        ours.fit(X.assign(x=X.x[1:]), y)
     with pytest.raises(NotFittedError):
         ours.predict(X)
 
@@ -102,11 +112,41 @@ def test_cross_validation_equals_a_search_on_the_same_splits():
     ],
 )
 def test_splitters_become_schemes(cv):
-    pairs = as_scheme(cv, X, y, None).indices(len(y))
+    sample = Sample.of(X.to_numpy(), y, None, None, jaxreg.Gaussian())
+    pairs = as_scheme(cv, sample, None).indices(len(y))
     for ours, theirs in zip(pairs, cv.split(X), strict=True):
         assert [rows.tolist() for rows in ours] == [sorted(rows) for rows in theirs]
     with pytest.raises(ValueError, match="must train on all the rows"):
-        as_scheme(model_selection.ShuffleSplit(train_size=10, test_size=10), X, y, None)
+        as_scheme(model_selection.ShuffleSplit(train_size=10, test_size=10), sample, None)
+
+
+@pytest.mark.parametrize("family", [jaxreg.Binomial(), jaxreg.Multinomial(2), jaxreg.Cox()])
+def test_without_cv_five_folds_share_the_classes_or_events(family):
+    rare = np.arange(len(y)) >= 100
+    target = np.c_[DATA.time, rare] if family.couples_rows else 1.0 * rare
+    scheme = as_scheme(None, Sample.of(X.to_numpy(), target, None, None, family), None)
+    assert [rare[test].sum() for _, test in scheme.indices(len(y))] == [4] * 5
+
+
+def test_a_cox_model_is_scored_by_concordance():
+    survival = DATA[["time", "event"]].astype(float)
+    model = jaxreg.GLMRegressor(family="cox").fit(X, survival)
+    risk, (time, event), w = model.predict(X), survival.to_numpy().T, DATA.w.to_numpy()
+    outlives = (time[:, None] < time) | ((time[:, None] == time) & (event == 0))
+    pairs = np.outer(w * event, w) * outlives
+    expected = pairs[risk[:, None] > risk].sum() / pairs.sum()
+    assert model.score(X, survival, w) == pytest.approx(expected)
+    with pytest.raises(ValueError, match="must"):
+        model.score(X, survival.assign(event=2))
+
+
+def test_only_a_family_without_negative_values_is_tagged_positive():
+    def loss(eta, y):
+        return (eta - y) ** 2
+
+    families = [loss, "gaussian", "cox", jaxreg.Custom(loss, support=lambda y: y > 0), "poisson"]
+    tags = [get_tags(jaxreg.LassoRegressor(family=x)).target_tags for x in families]
+    assert [x.positive_only for x in tags] == [False, False, False, True, True]
 
 
 def test_the_logistic_elastic_net_is_scikit_learns():

@@ -11,13 +11,11 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
-from selection_cases import N, data, from_r, least_squares, slow
+from selection_cases import N, data, from_r, least_squares
 from sklearn.datasets import load_diabetes
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import check_estimator
 
 import jaxreg
-from jaxreg._estimators.selection import LAZY
 from jaxreg._estimators.selection.subsets import structure
 from jaxreg._selection.subsets.terms import make_terms
 
@@ -101,7 +99,7 @@ def test_relaxed_estimators_agree_and_refit_exactly():
     assert str(estimator.summary()).splitlines()[3:] == str(model).splitlines()[3:]
 
 
-@slow
+@pytest.mark.slow
 def test_adaptive_estimators_agree():
     model = jaxreg.adaptive_lasso_cv("target ~ .", PATIENTS)
     estimator = jaxreg.AdaptiveLassoRegressorCV().fit(X, y)
@@ -119,7 +117,7 @@ def test_selectors_work_in_a_pipeline():
     assert_array_equal(X.columns[best.support_], ["sex", "bmi", "bp", "s3", "s5"])
 
 
-@slow
+@pytest.mark.slow
 def test_bootstrap_draws_groups_among_the_rows_that_are_kept():
     twice = pd.concat([FRAME, FRAME]).rename_axis("person").reset_index()
     twice.loc[[3, N + 3], "a"] = np.nan
@@ -130,10 +128,3 @@ def test_bootstrap_draws_groups_among_the_rows_that_are_kept():
     assert_allclose(table.estimate, hat @ once.y)
     # The copies are no new evidence: this is the sandwich for the rows taken once.
     assert_allclose(table.se, np.sqrt(hat**2 @ (once.y - design @ hat @ once.y) ** 2), rtol=0.12)
-
-
-@slow
-@pytest.mark.filterwarnings("ignore::jaxreg.ConvergenceWarning")  # some data are separable
-@pytest.mark.parametrize("name", [name for name in LAZY if LAZY[name].endswith("scikit")])
-def test_check_estimator(name):
-    check_estimator(getattr(jaxreg, name)(), on_skip=None)

@@ -1,6 +1,12 @@
 """Stateful wrappers: formulas, data frames, summaries and plots."""
 
-from jaxreg._estimators import selection
+from jaxreg._estimators import lazy, selection
+from jaxreg._storage import catalogue
+
+catalogue.MODELS.update(
+    describe=lambda model: lazy.load("saving.models", "describe")(model),
+    restore=lambda kind, fields: lazy.load("saving.models", "restore")(kind, fields),
+)
 
 # The module of each public name, relative to this package. It is imported when the name is read.
 LAZY = {

@@ -3,19 +3,17 @@
 import contextlib
 import json
 import os
-import secrets
-import shutil
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
-from jaxreg._storage.decoding import Decoder, Mismatch
-from jaxreg._storage.encoding import MANIFEST, Encoder
-
-VERSION = 1
+from jaxreg._storage.catalogue import Mismatch
+from jaxreg._storage.decoding import Decoder
+from jaxreg._storage.encoding import MANIFEST, VERSION, Encoder
+from jaxreg._storage.replacing import replacing
 
 
 def save(path: str | os.PathLike[str], result: Any) -> None:
@@ -23,16 +21,18 @@ def save(path: str | os.PathLike[str], result: Any) -> None:
 
     Args:
         path: Holds either what it held before or all of `result`, whatever goes wrong.
-        result: Any result or batch of results, or dicts, lists, tuples and dataclasses of results,
-            arrays, numbers and text. Of your own functions and classes, only the names are stored.
+        result: Any result, batch of results or model from a formula; or dicts, lists, tuples and
+            dataclasses of those, arrays, numbers and text. Of your own functions and classes, only
+            the names are stored. A model is stored with the rows that it was fitted to.
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"Call save(path, result): path cannot be a {type(path).__name__}.")
     encoder = Encoder()
-    manifest = {"format": "jaxreg", "version": VERSION, "result": encoder.describe(result)}
+    description = encoder.describe(result)
+    manifest = {"format": "jaxreg", "version": encoder.version, "result": description}
     members = {MANIFEST: np.array(json.dumps(manifest).encode())} | encoder.arrays
     # np.savez takes the names as keywords, so it has no room for one called "file".
-    with _replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in members.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
@@ -40,6 +40,9 @@ def save(path: str | os.PathLike[str], result: Any) -> None:
 
 def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = None) -> Any:
     """Read what `save` wrote. Nothing that the file names is imported or run.
+
+    That holds later too: a model's formula can call only the functions that jaxreg has for
+    formulas, a fixed list of NumPy's, and those in `custom`.
 
     Args:
         path: A damaged file, or one from a newer jaxreg, raises a ValueError.
@@ -86,32 +89,9 @@ def _reading(path: str | os.PathLike[str]) -> Iterator[None]:
         yield
     except Mismatch as error:
         raise ValueError(f"{path} {error}") from None
-    except MemoryError:
+    except (MemoryError, ImportError):  # the latter names the extra that a model needs
         raise
     except Exception as error:  # zipfile, NumPy and json raise a dozen types on damaged bytes
         raise ValueError(
             f"{path} is damaged, or was not written by jaxreg.save: {error}."
         ) from error
-
-
-@contextlib.contextmanager
-def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A new file that takes the place of `path` once it is whole and on the disk."""
-    target = Path(path).expanduser().resolve()  # so that a link stays a link
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save to {path}: there is no folder {target.parent}.")
-    if target.exists() and not target.is_file():
-        raise OSError(f"Cannot save to {path}: it is a folder or a device, not a file.")
-    if target.exists() and not os.access(target, os.W_OK):
-        raise PermissionError(f"Cannot save to {path}: it is read-only.")
-    draft = target.with_name(f".jaxreg-{secrets.token_hex(8)}.tmp")
-    try:
-        with open(draft, "xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -4,10 +4,31 @@ import dataclasses
 import functools
 import inspect
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jaxreg
+
+
+class Mismatch(Exception):
+    """The file is sound, but its records do not fit the classes at hand."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Function:
+    """In a description: a user's function, which is to go by this name and not by its own."""
+
+    name: str
+    code: Any
+
+
+# From the layer of formulas, whose classes are saved by a description and not field by field:
+# "describe" gives a model's kind and fields, and "restore" the model from those.
+MODELS: dict[str, Callable[..., Any]] = {}
+
+
+def is_described(cls: type) -> bool:
+    return getattr(cls, "is_saved_by_description", False)
 
 
 def is_record(cls: Any) -> bool:
@@ -27,6 +48,7 @@ def classes() -> dict[str, type]:
     """Exported classes by their public names, and private parts by the field that holds them."""
     # `vars` sees only what is imported already, so no name in a file can cause an import.
     public = {name: cls for name, cls in vars(jaxreg).items() if is_record(cls)}
+    public = {name: cls for name, cls in public.items() if not is_described(cls)}
     found = dict(sorted(public.items()))
 
     def add_parts(name: str, owner: type, within: tuple[type, ...]) -> None:

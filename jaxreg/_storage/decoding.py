@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxreg._storage import catalogue
+from jaxreg._storage.catalogue import Mismatch
 from jaxreg._storage.encoding import EXTRA_DTYPES
 from jaxreg._storage.stand_in import StandIn
 
@@ -17,10 +18,6 @@ _FROM_TEXT: dict[str, Callable[[str], Any]] = {
     "date": datetime.date.fromisoformat,
     "datetime": datetime.datetime.fromisoformat,
 }
-
-
-class Mismatch(Exception):
-    """The file is sound, but its records do not fit the classes at hand."""
 
 
 class Decoder:
@@ -52,6 +49,8 @@ class Decoder:
                 if name not in self._own:
                     raise Mismatch(f"holds a {name}, which this jaxreg lacks. Upgrade jaxreg.")
                 return self._record(name, self._own[name], fields, "Upgrade jaxreg.")
+            case {"model": kind, "fields": fields}:
+                return catalogue.MODELS["restore"](kind, self._fields(fields))
             case {"custom": name, "fields": fields, "static": static}:
                 self.custom_names.add(name)
                 if name not in self._custom:

@@ -14,6 +14,7 @@ from jaxreg._storage import catalogue
 from jaxreg._storage.stand_in import StandIn
 
 MANIFEST = "manifest"
+VERSION = 2  # the first that has models
 # Types that NumPy's format lacks are stored as their bits.
 EXTRA_DTYPES = {"bfloat16": np.dtype(jnp.bfloat16)}
 
@@ -23,6 +24,7 @@ class Encoder:
 
     def __init__(self) -> None:
         self.arrays: dict[str, np.ndarray] = {}
+        self.version = 1  # the oldest format that can hold the values so far
         self._taken = {MANIFEST}
         self._own = {cls: name for name, cls in reversed(catalogue.classes().items())}
         self._custom: dict[str, Any] = {}
@@ -45,6 +47,14 @@ class Encoder:
                 return {"function": name}
             fields = self._fields(value._saved, where)
             return {"custom": name, "fields": fields, "static": list(value._static)}
+        if isinstance(value, catalogue.Function):
+            if isinstance(value.code, StandIn):
+                return self.describe(value.code, where)
+            return {"function": self._custom_name(value.name, value.code)}
+        if catalogue.is_described(type(value)):
+            kind, fields = catalogue.MODELS["describe"](value)
+            self.version = VERSION
+            return {"model": kind, "fields": self._fields(fields, where)}
         if catalogue.is_record(type(value)):
             return self._record(value, where)
         if isinstance(value, dict):
@@ -69,6 +79,11 @@ class Encoder:
 
     def _record(self, value: Any, where: tuple[Any, ...]) -> dict[str, Any]:
         cls = type(value)
+        if hasattr(value, "n_features_in_"):  # its fields are only its parameters
+            raise TypeError(
+                f"{_place(where)} is a fitted estimator for scikit-learn. Use joblib or skops "
+                "for it, or save a model from a formula."
+            )
         names = catalogue.field_names(cls)
         fields = self._fields({name: getattr(value, name) for name in names}, where)
         if cls in self._own:

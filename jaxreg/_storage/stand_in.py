@@ -26,6 +26,8 @@ class StandIn:
         raise TypeError(self._advice())
 
     def __getattr__(self, name: str) -> Any:
+        if name == "__name__":  # by which summaries know a measure or a family
+            return self._name
         if name.startswith("__") or "_saved" not in vars(self):
             raise AttributeError(name)
         if name not in (self._saved or {}):

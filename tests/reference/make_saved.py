@@ -1,9 +1,10 @@
 """Save a small result of each type that has no file yet in saved/.
 
-Those files stand for what users have saved. Never change or delete one: tests/test_saving.py must
+Those files stand for what users have saved. Never change or delete one: the tests must
 load them all in every later release.
 """
 
+import sys
 from pathlib import Path
 
 import jax
@@ -11,6 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxreg
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from saved_models import MODELS, main_numbers
 
 jax.config.update("jax_enable_x64", True)
 
@@ -77,3 +81,9 @@ for name, make in RESULTS.items():
         if hasattr(result, "predict"):
             record |= {"X": X[:4], "predicted": np.asarray(result.predict(X[:4]))}
         jaxreg.save(path, record)
+
+for name, make in MODELS.items():
+    path = Path(__file__).parent / "saved" / "models" / f"{name.replace(' ', '_')}-2.npz"
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        jaxreg.save(path, {"model": (model := make()), "numbers": main_numbers(model)})

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,7 @@ from jaxreg._estimators.formulas.values import Factor, Matrix, Value, as_numbers
 class Design:
     """The n rows that a model uses, as NumPy arrays in float64."""
 
+    is_saved_by_description: ClassVar[bool] = True  # see `saving`
     formula: str
     padded_X: np.ndarray  # X, then copies of a row up to a size that other data sets share
     names: tuple[str, ...]  # (p,) of the columns of X

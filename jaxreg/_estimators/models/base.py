@@ -18,6 +18,7 @@ from jaxreg._families import Binomial
 
 class Model(abc.ABC):
     is_model = True  # by which `taking_formulas` knows one without importing this module
+    is_saved_by_description = True  # see `saving`
 
     def __init__(self, design: Design) -> None:
         self.design = design

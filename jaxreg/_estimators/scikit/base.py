@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import re
 from typing import TYPE_CHECKING, Any, Self, TypeVar, dataclass_transform
 
 import jax
@@ -13,15 +14,19 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from jaxreg._base import inputs
+from jaxreg._base.rules import raise_if_broken
+from jaxreg._cv.ranking import concordance
 from jaxreg._estimators import padding
 from jaxreg._estimators.lazy import load
-from jaxreg._estimators.scope import by_rows
+from jaxreg._estimators.scope import by_rows, compute
 from jaxreg._families import Binomial, Cox, Family, Gaussian, MultiGaussian, Multinomial, as_family
 
 if TYPE_CHECKING:
     from jaxreg._estimators.summaries.naming import Naming
 
 T = TypeVar("T")
+
+_concordance = jax.jit(concordance)
 
 
 @jax.jit
@@ -81,7 +86,9 @@ class LinearEstimator(BaseEstimator, abc.ABC):
         try:
             self._publish(*self._solve(sample, **by_row))
         except ValueError as error:
-            error.args = (str(error).replace(" is nan", " is NaN"),)  # scikit-learn's spelling
+            message = str(error).replace(" is nan", " is NaN")  # scikit-learn's spelling
+            # The padding repeats the first row, and would be counted with it.
+            error.args = (re.sub(r"(\[0[\],].*) \(the first of .*?\)", r"\1", message),)
             raise
         return self
 
@@ -124,7 +131,8 @@ class Regressor(RegressorMixin, LinearEstimator):
             return tags
         tags.target_tags.multi_output = isinstance(family, Cox | MultiGaussian)
         tags.target_tags.single_output = not tags.target_tags.multi_output
-        tags.target_tags.positive_only = not isinstance(family, Gaussian | MultiGaussian | Cox)
+        if tags.target_tags.single_output:
+            tags.target_tags.positive_only = not np.any(family.in_support(np.array([-1.0])))
         return tags
 
     def _target(self, y: np.ndarray, weights: Any) -> tuple[np.ndarray, Any, Family]:
@@ -138,6 +146,19 @@ class Regressor(RegressorMixin, LinearEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """The mean of y; for a Cox model, the relative risk."""
         return self._mean(self._linear_predictor(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R squared; for a Cox model, Harrell's concordance, which is 0.5 for a blind guess."""
+        check_is_fitted(self)
+        if not self._family.couples_rows:
+            return super().score(X, y, sample_weight)
+        eta = self._linear_predictor(X)
+        family, y = self._family.check(check_array(y, ensure_2d=False, input_name="y"), len(eta))
+        raise_if_broken(family.rules(), vars(family) | {"y": y})
+        weights = _check_sample_weight(sample_weight, eta, ensure_non_negative=True)
+        size = padding.n_rows(len(y), 1)
+        padded = [padding.extended(np.asarray(x, float), size) for x in (eta, y)]
+        return float(compute(_concordance, *padded, padding.extended(weights, size, 0), None))
 
 
 class Classifier(ClassifierMixin, LinearEstimator):

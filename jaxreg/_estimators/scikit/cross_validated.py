@@ -37,21 +37,23 @@ class _CrossValidated(Penalised):
         return self._fit(X, y, sample_weight, groups=groups)
 
     def _solve(self, sample: padding.Sample, groups: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        rule, n = inputs.choice("rule", self.rule, ["min", "1se"]), sample.n
-        if n == 1:
+        rule = inputs.choice("rule", self.rule, ["min", "1se"])
+        if sample.n == 1:
             raise ValueError("Cross-validation needs more than 1 sample.")
         options = self._options() | {"n_lambdas": self.n_lambdas, "measure": self.measure}
         options["lambda_min_ratio"] = self.lambda_min_ratio
         if self.random_state is not None:
             options["key"] = jax.random.key(check_random_state(self.random_state).randint(2**31))
         lambdas = None if self.lambdas is None else np.atleast_1d(self.lambdas)
-        scheme = as_scheme(self.cv, sample.X[:n], sample.y[:n], groups)
+        scheme = as_scheme(self.cv, sample, groups)
         self._result = result = fitting.cross_validation(sample, lambdas, scheme, options)
         chosen = fitting.best(result, rule)
         self.lambdas_, self.cv_mean_, self.cv_se_ = result.lambdas, result.mean, result.se
         self.lambda_min_, self.lambda_1se_ = float(result.lambda_min), float(result.lambda_1se)
         self.lam_, self.l1_ratio_ = float(chosen.lambdas), float(result.l1_ratio)
         self.coef_path_, self.intercept_path_ = result.path.coef, result.path.intercept
+        # Only `plot_path` needs these, to rank its labels, so a pass over all of X is too dear.
+        self._spreads = sample.spreads(max(_ENTRIES_FOR_SPREADS // sample.p, 100))
         return self._adopt(chosen)
 
     def summary(self) -> "Summary":
@@ -76,7 +78,7 @@ class _CrossValidated(Penalised):
         naming, result = self._naming(), self._result
         marks = {"min": int(result.index_min), "1se": int(result.index_1se)}
         draw = load("plots.paths", "coefficient_paths")
-        return draw(result.path, naming, against, labels, output, marks, ax)
+        return draw(result.path, naming, self._spreads, against, labels, output, marks, ax)
 
 
 @estimator

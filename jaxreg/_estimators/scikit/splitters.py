@@ -10,6 +10,7 @@ from sklearn.model_selection import check_cv
 
 from jaxreg._cv.schemes import KFold, Labels, Scheme, splits_of
 from jaxreg._cv.splits import Splits
+from jaxreg._estimators.padding import Sample
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -25,14 +26,17 @@ def _run(rows: np.ndarray) -> tuple[int, int] | None:
     return (rows[0], rows[-1] + 1) if len(rows) and (np.diff(rows) == 1).all() else None
 
 
-def as_scheme(cv: Any, X: Any, y: np.ndarray, groups: Any) -> Scheme:
-    """From a count, a scheme, a splitter, or pairs of training and test rows."""
+def as_scheme(cv: Any, sample: Sample, groups: Any) -> Scheme:
+    """From a count, a scheme, a splitter, pairs of training and test rows, or None for 5 folds."""
+    if groups is not None and isinstance(cv, Scheme | numbers.Integral | None):
+        raise ValueError("groups needs a splitter that uses them as cv, such as GroupKFold().")
     if isinstance(cv, Scheme | numbers.Integral):
-        if groups is not None:
-            raise ValueError("groups needs a splitter that uses them as cv, such as GroupKFold().")
         return cv if isinstance(cv, Scheme) else KFold(int(cv))
-    n, every = len(y), np.arange(len(y))
-    pairs = [[np.sort(every[rows]) for rows in pair] for pair in check_cv(cv).split(X, y, groups)]
+    n, every = sample.n, np.arange(sample.n)
+    classes = sample.family.strata_for_folds(sample.y[:n])
+    y = sample.y[:n] if classes is None else np.asarray(classes)
+    splits = check_cv(cv, y, classifier=classes is not None).split(sample.X[:n], y, groups)
+    pairs = [[np.sort(every[rows]) for rows in pair] for pair in splits]
     if not pairs:
         raise ValueError("cv gives no splits. A generator is spent after one fit: make it a list.")
     tests = [test for _, test in pairs]

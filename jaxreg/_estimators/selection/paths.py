@@ -1,6 +1,7 @@
 """The variants of the lasso with a formula. They have the methods of `PathModel`."""
 
 import dataclasses
+import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from jaxreg._estimators.formulas.design import Design
 from jaxreg._estimators.lazy import load
 from jaxreg._estimators.models.penalised import CrossValidatedModel, PathModel, PenalisedModel
 from jaxreg._estimators.selection import summaries
-from jaxreg._estimators.selection.calling import call, makes_no_splits
+from jaxreg._estimators.selection.calling import call, pilot_may_be_padded
 from jaxreg._estimators.summaries.numbers import number
 from jaxreg._estimators.summaries.report import Summary
 from jaxreg._path.result import Path
@@ -43,7 +44,10 @@ class CriteriaModel(PenalisedModel):
         names = options.keys() & {"criterion", "dispersion", "ebic_gamma"}
         own = {name: options.pop(name) for name in names}
         self._result = _fitted(self, design, options, _selection.elastic_net_ic, lambdas, **own)
-        self._path = self._result.path
+
+    @functools.cached_property
+    def _path(self) -> Path:  # type: ignore[override]
+        return self._result.path
 
     @property
     def status(self) -> np.ndarray:
@@ -101,10 +105,10 @@ class _Adaptive(PenalisedModel):
     def _adapted(
         self, design: Design, options: Any, function: Any, lambdas: Any, **own: Any
     ) -> Any:
-        self._pilot, self._exponent = options.pop("pilot", "auto"), options.pop("exponent", 1.0)
-        pilot = design.per_column("pilot", self._pilot, 0.0)
+        pilot, self._exponent = options.pop("pilot", "auto"), options.pop("exponent", 1.0)
+        self._pilot, pilot = summaries.pilot_name(pilot), design.per_column("pilot", pilot, 0.0)
         own |= {"pilot": pilot, "exponent": self._exponent}
-        own["pad"] = makes_no_splits(pilot, design.family)
+        own["pad"] = pilot_may_be_padded(pilot, design.family, *design.X.shape)
         result = _fitted(self, design, options, function, lambdas, **own)
         # With these factors, the plain lasso gives the fit at any other lambda.
         self._options["penalty_factor"] = getattr(result, "path", result).penalty_factor
@@ -134,8 +138,7 @@ class CrossValidatedAdaptiveModel(_Adaptive, CrossValidatedModel):
         self, design: Design, lambdas: Any = None, folds: Any = 10, **options: Any
     ) -> None:
         result = self._adapted(design, options, _selection.adaptive_lasso_cv, lambdas, folds=folds)
-        self._path = summaries.plain_path(result.path)
-        self._result = dataclasses.replace(result, path=self._path)
+        self._result = dataclasses.replace(result, path=summaries.plain_path(result.path))
 
     def summary(self) -> Summary:
         return self._retitled(super().summary())
@@ -174,19 +177,28 @@ def _relaxed_at(source: PenalisedModel, path: Any) -> RelaxedPathModel:
     return model
 
 
+def _choice(name: str) -> Any:
+    return property(lambda model: float(getattr(model._result, name)))
+
+
 class RelaxedModel(PenalisedModel):
     """The cross-validated relaxed lasso. `at` is "min", "1se", or lambdas at `gamma_min`."""
+
+    lambda_min, gamma_min, lambda_1se, gamma_1se = map(
+        _choice, ["lambda_min", "gamma_min", "lambda_1se", "gamma_1se"]
+    )
 
     def __init__(
         self, design: Design, lambdas: Any = None, folds: Any = 10, **options: Any
     ) -> None:
         own = {"folds": folds} | {name: options.pop(name) for name in {"gammas"} & options.keys()}
         self._result = _fitted(self, design, options, _selection.relaxed_lasso_cv, lambdas, **own)
+
+    @functools.cached_property
+    def _path(self) -> Path:  # type: ignore[override]
         result, k = self._result, self._result.mean.shape[1]
-        self.lambda_min, self.gamma_min = float(result.lambda_min), float(result.gamma_min)
-        self.lambda_1se, self.gamma_1se = float(result.lambda_1se), float(result.gamma_1se)
         row = min(int(result.index_min) // k, len(result.gammas) - 1)
-        self._path = fitting.pick(result.fits, row * k + np.arange(k))
+        return fitting.pick(result.fits, row * k + np.arange(k))
 
     @property
     def status(self) -> np.ndarray:

@@ -19,7 +19,7 @@ from jaxreg._estimators import padding
 from jaxreg._estimators.lazy import load
 from jaxreg._estimators.scikit.base import Classifier, LinearEstimator, Regressor, estimator
 from jaxreg._estimators.scikit.splitters import as_scheme
-from jaxreg._estimators.selection.calling import call, makes_no_splits
+from jaxreg._estimators.selection.calling import call, pilot_may_be_padded
 from jaxreg._families import Binomial, Multinomial, as_family
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class _Selecting(LinearEstimator):
         return call(function, sample, intercept=self.fit_intercept, **options)
 
     def _splitting(self, sample: padding.Sample, groups: Any) -> dict[str, Any]:
-        folds = as_scheme(self.cv, sample.X[: sample.n], sample.y[: sample.n], groups)
+        folds = as_scheme(self.cv, sample, groups)
         return {"folds": folds, "measure": self.measure, "key": _key(self.random_state)}
 
     def _index(self, name: str) -> int:
@@ -101,6 +101,7 @@ class _Subsets(_Selecting):
     def _solve(self, sample: padding.Sample, groups: Any = None) -> tuple[np.ndarray, np.ndarray]:
         by_cv = self.criterion == "cv"
         options = self._splitting(sample, groups) if by_cv else {}
+        options["pad"] = sample.n > sample.p + 1  # with fewer rows, the defaults are others
         names = "criterion", "max_size", "terms", "force", "requires"
         self._result = result = self._call(self._search(), sample, *names, **options)
         simplest = inputs.choice("rule", self.rule, ["min", "1se"][: 1 + by_cv]) == "1se"
@@ -157,8 +158,9 @@ class _Adaptive(_AlongAPath):
     exponent: float = 1.0
 
     def _solve(self, sample: padding.Sample, groups: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        fit, pad = _selection.adaptive_lasso_cv, makes_no_splits(self.pilot, sample.family)
-        result = self._along(fit, sample, groups, "pilot", "exponent", pad=pad)
+        pad = pilot_may_be_padded(self.pilot, sample.family, sample.n, sample.p)
+        fit, widen = _selection.adaptive_lasso_cv, isinstance(self.pilot, str | None)
+        result = self._along(fit, sample, groups, "pilot", "exponent", pad=pad, widen=widen)
         self.penalty_factor_ = result.path.penalty_factor
         return self._adopt(result.path, self._index("index"), result.status)
 
@@ -179,7 +181,8 @@ class _Relaxed(_AlongAPath):
     gammas: Any = (0.0, 0.25, 0.5, 0.75, 1.0)
 
     def _solve(self, sample: padding.Sample, groups: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        result = self._along(_selection.relaxed_lasso_cv, sample, groups, "gammas")
+        fit = _selection.relaxed_lasso_cv
+        result = self._along(fit, sample, groups, "gammas", pad=True, widen=True)
         self.gamma_ = float(self._index("gamma"))
         return self._adopt(result.fits, self._index("index"), result.status)
 
@@ -263,7 +266,7 @@ class StabilitySelector(SelectorMixin, BaseEstimator):
         names = "threshold", "expected_false", "q", "assumption", "pairs"
         options = {name: getattr(self, name) for name in names} | {"key": _key(self.random_state)}
         sample = padding.Sample.of(X, y, None, None, family)
-        result = call(_selection.stability_selection, sample, **options)
+        result = call(_selection.stability_selection, sample, pad=True, widen=True, **options)
         self.probability_, self.support_ = result.probability, result.support
         self.expected_false_, self.q_ = float(result.expected_false), int(result.q)
         return self

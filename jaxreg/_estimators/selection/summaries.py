@@ -109,7 +109,7 @@ def subsets_table(result: Subsets, terms: Sequence[str]) -> pd.DataFrame:
     if result.held_out is not None:
         columns |= {"mean": result.held_out[:, 0], "se": result.held_out[:, 1]}
     columns["terms"] = [chosen_terms(support, terms) for support in models.support]
-    columns["status"] = [Status(code).name for code in models.status]
+    columns["status"] = [Status(int(code)).name for code in models.status]
     return pd.DataFrame(columns).rename_axis("size")
 
 
@@ -180,7 +180,7 @@ def criteria_table(result: PathCriteria) -> pd.DataFrame:
 def criteria_positions(result: PathCriteria, names: Any) -> dict[str, int]:
     """Of the best lambda by each of the criteria that are defined."""
     falling = np.argsort(-result.lambdas)
-    defined = [name for name in names if not np.isnan(result.criteria.loss(name)).all()]
+    defined = [name for name in names if not np.isnan(np.asarray(result.criteria.loss(name))).all()]
     return {name: best_position(result.criteria, name, falling) for name in defined}
 
 
@@ -266,8 +266,12 @@ def retitled(summary: Summary, adjective: str, detail: str) -> Summary:
     )
 
 
+def pilot_name(pilot: Any) -> str:
+    return pilot if isinstance(pilot, str) else getattr(pilot, "__name__", "given")
+
+
 def adaptive(summary: Summary, pilot: Any, exponent: Any, factors: Any) -> Summary:
-    name = pilot if isinstance(pilot, str) else getattr(pilot, "__name__", "given")
+    name = pilot_name(pilot)
     count = int(np.isinf(factors).sum())
     excluded = f"; it excludes {count:,} of the columns" if count else ""
     return retitled(summary, "Adaptive", f"Pilot: {name}, exponent {float(exponent):g}{excluded}")

@@ -89,7 +89,7 @@ class BootstrapTable(_Findings):
         if "statistic" in options:
             raise TypeError("statistic is for arrays. With a formula, it is the coefficients.")
         super().__init__(design, options)
-        self._name, self._selects = name, name not in ("lm", "ols", "glm")
+        self._name = name
         if not self._selects:
             fit = glm if name == "glm" else _least_squares
         elif fit is not None:
@@ -99,13 +99,26 @@ class BootstrapTable(_Findings):
             assert fit is not None
             return _selection.bootstrap(fit, X, y, statistic=_with_intercept, **options)
 
+        pad = False if self._selects else None
         with design.naming_positions():
-            self._result = call(resampled, design.sample(), pad=not self._selects, **options)
-        self._index = pd.Index([INTERCEPT, *design.names])
-        if outputs := list(self.naming.outputs or []):
-            outputs = outputs[isinstance(design.family, Multinomial) and name == "glm" :]
-            self._index = pd.MultiIndex.from_product([self._index, outputs])
-        self._first = 0 if design.intercept else max(len(outputs), 1)
+            self._result = call(resampled, design.sample(), pad=pad, **options)
+
+    @property
+    def _selects(self) -> bool:
+        return self._name not in ("lm", "ols", "glm")
+
+    @property
+    def _index(self) -> pd.Index:
+        index = pd.Index([INTERCEPT, *self.design.names])
+        if not (outputs := list(self.naming.outputs or [])):
+            return index
+        has_reference = isinstance(self.design.family, Multinomial) and self._name == "glm"
+        return pd.MultiIndex.from_product([index, outputs[has_reference:]])
+
+    @property
+    def _first(self) -> int:
+        """Where the model's own parameters start."""
+        return 0 if self.design.intercept else len(self._index) // (1 + len(self.design.names))
 
     @property
     def status(self) -> np.ndarray:
@@ -172,7 +185,10 @@ class FrequencyTable(_Findings):
         super().__init__(design, options)
         with design.naming_positions():
             self._result = call(function, design.sample(), lambdas, **options)
-        self._stable = isinstance(self._result, _selection.StabilitySelection)
+
+    @property
+    def _stable(self) -> bool:
+        return isinstance(self._result, _selection.StabilitySelection)
 
     @property
     def status(self) -> np.ndarray:
@@ -229,7 +245,10 @@ class DebiasedTable(_Findings):
             options["columns"] = design.per_column("columns", dict.fromkeys(names, True), False)
         with design.naming_positions():
             self._result = call(_selection.debiased_lasso, design.sample(), lambdas, **options)
-        self._names = [design.names[j] for j in self._result.columns]
+
+    @property
+    def _names(self) -> list[str]:
+        return [self.design.names[j] for j in self._result.columns]
 
     @property
     def status(self) -> Status:
@@ -251,7 +270,7 @@ class DebiasedTable(_Findings):
     def summary(self) -> Summary:
         result, table = self._result, self.table()
         table, rest = self._listed(table, np.nan_to_num(table["statistic"].abs(), nan=-1))
-        letter = "z" if np.isinf(result.df_test) else "t"
+        letter = "z" if np.isinf(float(result.df_test)) else "t"
         cells = {
             "Lasso": [numbers.number(x) if x else "." for x in table["lasso"]],
             "Debiased": [numbers.number(x) for x in table["estimate"]],

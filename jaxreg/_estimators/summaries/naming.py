@@ -43,11 +43,11 @@ class Naming:
 
 
 def family_name(family: Any) -> str:
-    name = type(family).__name__
+    name = getattr(family, "__name__", type(family).__name__)  # a `StandIn` has its own
     numbers = [
         f"{key} = {float(getattr(family, key)):g}"
         for key in ("theta", "power")
-        if hasattr(family, key)
+        if getattr(family, key, None) is not None
     ]
     if numbers:
         return f"{name}({', '.join(numbers)})"
