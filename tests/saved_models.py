@@ -30,6 +30,7 @@ MODELS = {
     "glm classes": lambda: jaxreg.glm("g ~ x + z", DATA, family="multinomial"),
     "glm cox": lambda: jaxreg.glm("Surv(time, event) ~ x + strata(h)", DATA, family="cox"),
     "elastic_net": _along_a_path("elastic_net", LAMBDAS, penalty_factor={"g": 0}),
+    "ridge": _along_a_path("ridge", LAMBDAS),
     "lasso_cv": _along_a_path("lasso_cv", LAMBDAS, folds=4, keep=True),
     "lasso_ic": _along_a_path("lasso_ic", LAMBDAS),
     "lasso_budget": _along_a_path("lasso_budget", [1.0, 5.0]),

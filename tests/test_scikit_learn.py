@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from formula_cases import training
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
+from scipy import optimize, sparse, stats
 from sklearn import linear_model, model_selection
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
@@ -66,6 +66,30 @@ def test_glms():
     ).fit(X, DATA.h)
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X))
     assert_array_equal(ours.predict(X), theirs.predict(X))
+
+
+def test_a_negative_binomial_estimates_its_theta():
+    counts = DATA["count"] ** 2
+    model = jaxreg.GLMRegressor(family=jaxreg.NegativeBinomial()).fit(X, counts)
+    mean = model.predict(X)
+
+    def loss(theta):
+        return -stats.nbinom.logpmf(counts, theta, theta / (theta + mean)).sum()
+
+    assert model.theta_ == pytest.approx(optimize.minimize_scalar(loss, bounds=(0.1, 9)).x, 1e-4)
+    assert 0 < model.theta_se_ < model.theta_ and model.family.theta is None
+
+
+def test_every_form_of_ridge_has_the_same_penalty():
+    data = X.assign(y=1000 * y)
+    Z = StandardScaler().fit_transform(X)
+    expected = linear_model.Ridge(0.3 * len(y)).fit(Z, data.y).predict(Z)
+    for model in (jaxreg.RidgeRegressor(lam=0.3), jaxreg.RidgeRegressorCV(lambdas=[0.3])):
+        assert_allclose(model.fit(X, data.y).predict(X), expected)
+    for fit in (jaxreg.ridge, jaxreg.ridge_cv, jaxreg.ridge_ic):
+        model = fit("y ~ .", data, [0.3])
+        assert_allclose(model.predict(at=0.3), expected)
+        assert_allclose(model.predict(at=0.3 + 1e-12), expected)  # which is solved anew
 
 
 def test_a_large_sparse_matrix_is_padded_without_being_filled():

@@ -14,7 +14,7 @@ from jaxreg._estimators.folds import Padded, can_be_padded
 from jaxreg._estimators.padding import Sample
 from jaxreg._estimators.scope import compute, lent
 from jaxreg._inference import GLMFit, LinearFit, glm, ols
-from jaxreg._path.api import elastic_net
+from jaxreg._path.api import path_with
 from jaxreg._path.result import Path
 
 PER_COLUMN = {"penalty_factor": 1.0, "lower": -np.inf, "upper": np.inf}  # and their defaults
@@ -38,7 +38,7 @@ def may_pad_columns(options: Mapping[str, Any]) -> bool:
 
 def path(sample: Sample, lambdas: Any, options: dict[str, Any]) -> Path:
     options = _by_row(sample) | _checked(options)
-    return _trimmed(compute(elastic_net, lent(sample.X), sample.y, lambdas, **options), sample.p)
+    return _trimmed(compute(path_with, lent(sample.X), sample.y, lambdas, **options), sample.p)
 
 
 def cross_validation(

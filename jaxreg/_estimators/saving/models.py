@@ -11,7 +11,7 @@ from jaxreg._estimators.formulas.design import Design
 from jaxreg._estimators.models.base import Model
 from jaxreg._estimators.models.generalized import GeneralizedLinearModel
 from jaxreg._estimators.models.linear import LinearModel
-from jaxreg._estimators.models.penalised import CrossValidatedModel, PathModel
+from jaxreg._estimators.models.penalised import CrossValidatedModel, PathModel, PenalisedModel
 from jaxreg._estimators.models.unpenalised import UnpenalisedModel
 from jaxreg._estimators.saving.designs import describe_design, restore_design
 from jaxreg._estimators.selection import paths, tables
@@ -40,8 +40,10 @@ _KINDS: dict[str, tuple[type[Model], dict[str, str]]] = {
     "selection_frequencies": (tables.FrequencyTable, {"result": "_result"}),
     "debiased_lasso": (tables.DebiasedTable, {"result": "_result"}),
 }
+_PUBLIC_OPTIONS = {"_ridge": "ridge"}
 # The fields of an unpenalised fit that have an entry for each row, and the axis of those.
-_ROW_AXES = {"weights": 0, "residuals": 0, "y": 0, "strata": 0, "eta": -1, "offset": -1}
+_ROW_AXES = {"weights": 0, "residuals": 0, "y": 0, "trials": 0, "strata": 0}
+_ROW_AXES |= {"eta": -1, "offset": -1}
 
 
 def describe(model: Model | Design) -> tuple[str, dict[str, Any]]:
@@ -51,6 +53,8 @@ def describe(model: Model | Design) -> tuple[str, dict[str, Any]]:
     if kind is None:
         raise TypeError(f"A {type(model).__name__} is no model of jaxreg's, and cannot be saved.")
     fields = {name: getattr(model, attribute) for name, attribute in _KINDS[kind][1].items()}
+    if "options" in fields:
+        fields["options"] = _renamed(fields["options"], _PUBLIC_OPTIONS)
     if isinstance(model, UnpenalisedModel):
         # How many rows of padding a fit has is no part of the format.
         fields["result"] = _by_row(model._fit, lambda _, rows: rows[: model.naming.n])
@@ -72,6 +76,8 @@ def _restore_model(kind: str, take: Callable[[str], Any]) -> Model:
     model = cls.__new__(cls)  # a constructor would fit it again
     Model.__init__(model, take("design"))
     vars(model).update({attribute: take(name) for name, attribute in attributes.items()})
+    if isinstance(model, PenalisedModel):
+        model._options = _renamed(model._options, {b: a for a, b in _PUBLIC_OPTIONS.items()})
     if isinstance(model, UnpenalisedModel):
         size = len(model.design.sample().y)
         model._fit = _by_row(
@@ -79,6 +85,10 @@ def _restore_model(kind: str, take: Callable[[str], Any]) -> Model:
         )
         model.naming = dataclasses.replace(model.naming, covariance=take("covariance"))
     return model
+
+
+def _renamed(options: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
+    return {names.get(name, name): value for name, value in options.items()}
 
 
 def _by_row(fit: Any, change: Callable[[str, np.ndarray], np.ndarray]) -> Any:

@@ -101,9 +101,10 @@ class LassoRegressorCV(PenalisedRegressor, _CrossValidated):
 
 @estimator
 class RidgeRegressorCV(PenalisedRegressor, _CrossValidated):
-    """`ElasticNetRegressorCV` with `l1_ratio=0`. `cv=jaxreg.LeaveOneOut()` takes one fit."""
+    """`ElasticNetRegressorCV` for `jaxreg.ridge_cv`. `cv=jaxreg.LeaveOneOut()` takes one fit."""
 
     l1_ratio: ClassVar[float] = 0.0
+    _is_ridge = True
 
 
 @estimator

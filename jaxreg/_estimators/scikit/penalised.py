@@ -9,6 +9,7 @@ from jaxreg._base.status import Status
 from jaxreg._estimators import fitting, padding
 from jaxreg._estimators.lazy import load
 from jaxreg._estimators.scikit.base import Classifier, LinearEstimator, Regressor, estimator
+from jaxreg._path.request import RIDGE
 from jaxreg._path.result import Path
 
 if TYPE_CHECKING:
@@ -32,16 +33,16 @@ class Penalised(LinearEstimator):
     max_steps: int | None = None  # as `max_iter`, it would have to count the steps taken
 
     _takes_sparse = True
+    _is_ridge = False
 
     @property
     def _pads_columns(self) -> bool:  # type: ignore[override]
         return fitting.may_pad_columns(vars(self))
 
     def _options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _SHARED} | {
-            "intercept": self.fit_intercept,
-            "max_iter": self.max_steps,
-        }
+        options = {name: getattr(self, name) for name in _SHARED}
+        options |= {"intercept": self.fit_intercept, "max_iter": self.max_steps}
+        return options | RIDGE if self._is_ridge else options
 
     def _adopt(self, fit: Path) -> tuple[Any, Any]:
         self.status_, self.kkt_ = Status(int(fit.status)), float(fit.kkt)
@@ -89,9 +90,10 @@ class LassoRegressor(PenalisedRegressor, _AtOneLambda):
 
 @estimator
 class RidgeRegressor(PenalisedRegressor, _AtOneLambda):
-    """`ElasticNetRegressor` with `l1_ratio=0`. scikit-learn's `Ridge` has alpha = n `lam`."""
+    """`jaxreg.ridge` at the penalty `lam`. scikit-learn's `Ridge` has alpha = n `lam`."""
 
     l1_ratio: ClassVar[float] = 0.0
+    _is_ridge = True
 
 
 @estimator

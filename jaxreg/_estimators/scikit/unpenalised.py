@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from jaxreg._base.status import Status
 from jaxreg._estimators import fitting, padding
 from jaxreg._estimators.lazy import load
 from jaxreg._estimators.scikit.base import Classifier, LinearEstimator, Regressor, estimator
 from jaxreg._families import Gaussian
-from jaxreg._inference.fit import Fit
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +25,7 @@ class _Unpenalised(LinearEstimator):
     def _solve(self, sample: padding.Sample) -> tuple[np.ndarray, np.ndarray]:
         return self._adopt(fitting.maximum_likelihood(sample, self.fit_intercept))
 
-    def _adopt(self, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+    def _adopt(self, fit: Any) -> tuple[np.ndarray, np.ndarray]:
         self._result, self.status_, self.rank_ = fit, Status(int(fit.status)), int(fit.rank)
         params = np.where(
             fit.basis.aliased.reshape(len(fit.params), *[-1] * (fit.params.ndim - 1)), 0, fit.params
@@ -75,6 +75,18 @@ class GLMRegressor(Regressor, _Unpenalised):
     """A GLM by maximum likelihood, for any `family` of `jaxreg.glm` but the multinomial."""
 
     family: Any = "gaussian"
+
+    @property
+    def theta_(self) -> float:
+        """A negative binomial's theta: the one that was given, or else its estimate."""
+        check_is_fitted(self)
+        return float(self._result.family.theta)
+
+    @property
+    def theta_se_(self) -> float | None:
+        """The standard error of `theta_`, if that was estimated."""
+        check_is_fitted(self)
+        return None if self._result.theta_se is None else float(self._result.theta_se)
 
 
 @estimator

@@ -10,6 +10,7 @@ from jaxreg._estimators.models.api import take_design, take_design_and_folds
 from jaxreg._estimators.selection import paths
 from jaxreg._estimators.selection.subsets import SubsetModel
 from jaxreg._estimators.selection.tables import BootstrapTable, DebiasedTable, FrequencyTable
+from jaxreg._path.request import RIDGE
 
 _METHODS = {"forward": "Forward selection", "backward": "Backward elimination"}
 
@@ -56,7 +57,7 @@ def lasso_ic(formula: str, data: Any, lambdas: Any = None, **options: Any) -> pa
 
 
 def ridge_ic(formula: str, data: Any, lambdas: Any = None, **options: Any) -> paths.CriteriaModel:
-    return elastic_net_ic(formula, data, lambdas, l1_ratio=0.0, **options)
+    return elastic_net_ic(formula, data, lambdas, **RIDGE, **options)
 
 
 def lasso_budget(formula: str, data: Any, budget: Any, **options: Any) -> paths.BudgetModel:

@@ -138,11 +138,10 @@ def cv_summary(result: CrossValidation, naming: Naming) -> Summary:
         return Summary(heading, _alert(result.status))
     table = path_table(result.path, result).iloc[[int(result.index_min), int(result.index_1se)]]
     fits = {rule: fitting.best(result, rule) for rule in ("min", "1se")}
-    is_least = result.lambdas.size > 1 and result.lambda_min == result.lambdas.min() > 0
     return Summary(
         heading,
         _alert(result.status),
         Table(_by_lambda(table), list(fits)),
-        "The best lambda is the least one tried, so a smaller may be better." * bool(is_least),
+        "The score is still improving at the least lambda tried." * bool(result.still_improving),
         *_nonzero(fits, naming),
     )
