@@ -150,6 +150,13 @@ def test_float32_is_close_to_float64(kind):
     np.testing.assert_allclose(single.mean, double.mean, rtol=1e-4)
 
 
+@pytest.mark.parametrize("unit", [1e-12, 1e10])
+def test_float32_standard_errors_of_scores_in_extreme_units(unit):
+    X, y = float32_problem("indicator")
+    plain, scaled = (jaxreg.lasso_cv(X, k * y, k * LAMBDAS) for k in (1, unit))
+    np.testing.assert_allclose(scaled.se / unit**2, plain.se, rtol=1e-3)
+
+
 def test_forms_of_the_same_input():
     X = np.random.default_rng(0).random((N, P)) < 0.5
     y = X @ np.arange(P) + np.arange(N) % 3

@@ -5,8 +5,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._base.numeric import once, ratio, square_root
+from jaxreg._base.numeric import once, power_of_two, ratio, square_root
 from jaxreg._base.reductions import total
+
+
+def _unit(size: Array) -> Array:
+    """Losses are squares already, and float32 may not hold their squares."""
+    return jnp.where(size == 0, 1, power_of_two(size))
 
 
 class Tally(NamedTuple):
@@ -15,7 +20,7 @@ class Tally(NamedTuple):
     terms: Array  # () or (k,) the number with a positive weight
     weight: Array  # () or (k,)
     mean: Array  # (k,)
-    spread: Array  # (k,) sum of weight * (loss - mean)^2
+    spread: Array  # (k,) the root of the sum of weight * (loss - mean)^2
 
     @staticmethod
     def of(losses: Array, weights: Array) -> "Tally":
@@ -23,7 +28,9 @@ class Tally(NamedTuple):
         weight, losses = total(weights), once(jnp.where(weights > 0, losses, 0))
         mean = once(ratio(total(losses * weights), weight))
         terms = total(weights > 0).astype(weight.dtype)
-        return Tally(terms, weight, mean, total(weights * (losses - mean[:, None]) ** 2))
+        unit = _unit(mean)
+        squares = total(weights * ((losses - mean[:, None]) * once(1 / unit)[:, None]) ** 2)
+        return Tally(terms, weight, mean, square_root(squares) * unit)
 
     @staticmethod
     def empty(lambdas: Array) -> "Tally":
@@ -33,7 +40,9 @@ class Tally(NamedTuple):
     def merge(self, other: "Tally") -> "Tally":
         weight = self.weight + other.weight
         share, gap = ratio(other.weight, weight), other.mean - self.mean
-        spread = self.spread + other.spread + self.weight * share * gap**2
+        unit = _unit(self.spread + other.spread + jnp.abs(gap))
+        within = (self.spread / unit) ** 2 + (other.spread / unit) ** 2
+        spread = square_root(within + self.weight * share * (gap / unit) ** 2) * unit
         return Tally(self.terms + other.terms, weight, self.mean + share * gap, spread)
 
     def as_one_term(self, counted: Array) -> "Tally":
@@ -46,4 +55,4 @@ class Tally(NamedTuple):
         # Weights sum to 1 over the data, so a larger total means that rows were held out again.
         # Such repeats steady the mean, but they are no new evidence.
         independent = self.terms / jnp.maximum(self.weight, 1)
-        return square_root(self.spread / self.weight / (independent - 1))
+        return self.spread / jnp.sqrt(self.weight * (independent - 1))
