@@ -147,3 +147,20 @@ with jax.enable_x64(True):
 assert not jax.config.jax_enable_x64
 """
     subprocess.run([sys.executable, "-W", "error", "-c", script], check=True)
+
+
+def test_export_with_a_symbolic_number_of_rows():
+    (n,) = jax.export.symbolic_shape("n", constraints=["n >= 20"])
+
+    def exported(fit, p):
+        shapes = [jax.ShapeDtypeStruct(shape, float) for shape in [(n, p), (n,)]]
+        return jax.export.export(jax.jit(lambda X, y: fit(X, y, 0.1).coef))(*shapes)
+
+    X, y = regression(1500, 6)  # more than one chunk of rows
+    Z = (X - X.mean(0)) / X.std(0)
+    expected = np.linalg.solve(Z.T @ Z + 150 * np.eye(6), Z.T @ y) / X.std(0)
+    np.testing.assert_allclose(exported(jaxreg.ridge, 6).call(X, y), expected)
+    with pytest.raises(ValueError, match="constraint n >= 300"):
+        exported(jaxreg.lasso, 300)
+    with pytest.raises(ValueError, match="folds depend on the number of rows"):
+        exported(jaxreg.lasso_cv, 6)

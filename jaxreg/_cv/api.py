@@ -39,7 +39,12 @@ def make_plan(
     keep: bool = False,
     always_refit: bool = False,
 ) -> Plan:
-    n, measure = len(request.y), check_measure(measure, request.family)
+    n, measure = request.y.shape[0], check_measure(measure, request.family)
+    if inputs.is_symbolic(n):
+        raise ValueError(
+            "The folds depend on the number of rows, so under jax.export it must be fixed. Pad X "
+            "and y to a fixed length with rows of weight 0."
+        )
     one_row_each = isinstance(scheme, LeaveOneOut) and n > 1 and not callable(measure)
     by_leverage = one_row_each and is_closed_form(request) and not always_refit
     classes = request.family.strata_for_folds(request.y)
@@ -78,7 +83,7 @@ def elastic_net_cv(
     l1_ratios = inputs.numbers("l1_ratio", options.pop("l1_ratio", 0.5))
     is_search = l1_ratios.ndim == 1 and len(l1_ratios) > 0
     first, *others = l1_ratios if is_search else [l1_ratios]
-    request = request_with_defaults(X, y, lambdas, options | {"l1_ratio": first})
+    request = request_with_defaults(X, y, lambdas, options | {"l1_ratio": first, "_matrix_y": True})
     requests = [request, *map(request.with_l1_ratio, others)]
     # Candidates are only comparable if all are scored in the same way.
     plan = make_plan(request, as_scheme(folds), key, measure, keep, always_refit=is_search)

@@ -16,7 +16,10 @@ from jaxreg._path.result import Path
 
 @pytree
 class CrossValidation:
-    """Held-out scores along a path, and the path fitted to all rows."""
+    """Held-out scores along a path, and the path fitted to all rows.
+
+    With a matrix y in the Gaussian family, every array has a last axis for its columns.
+    """
 
     path: Path
     mean: Array  # (k,) weighted mean held-out score

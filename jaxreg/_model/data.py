@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._base import control, shards
+from jaxreg._base.inputs import is_symbolic
 from jaxreg._base.numeric import present
 from jaxreg._base.packed import Packed
 from jaxreg._base.pytree import pytree, static
@@ -28,7 +29,7 @@ class Data:
         X: Array | SparseMatrix, y: Array, weights: Array | None, size: Array | None = None
     ) -> "Data":
         if weights is None:
-            weights = jnp.full(len(y), 1 / len(y), X.dtype)
+            weights = jnp.full(y.shape[:1], 1 / y.shape[0], X.dtype)
         else:
             weights = present(weights) / lax.stop_gradient(weights.max())
             weights = weights / weights.sum()
@@ -74,18 +75,22 @@ class Rows:
 
     @staticmethod
     def all(data: Data) -> "Rows":
-        return Rows(None, 0, len(data.y), len(data.y))
+        return Rows(None, 0, data.y.shape[0], data.y.shape[0])
 
     def chunk(self, data: Data, first: Array, size: int | None = None) -> Chunk:
         """The chunk that begins at position `first`."""
         if shards.count(data.X) > 1:
             return self._in_place(data)
         position = first + jnp.arange(size or self._chunk_size(data), dtype=jnp.int32)
-        if self.order is None and len(position) == len(data.y) and control.differentiating():
+        if (
+            self.order is None
+            and position.shape == data.weights.shape
+            and control.differentiating()
+        ):
             weights = jnp.where(position < self.stop, data.weights, 0)
             return Chunk(data.X, data.y, weights, position, position)
         index = (
-            jnp.minimum(position, len(data.y) - 1)
+            jnp.minimum(position, data.y.shape[0] - 1)
             if self.order is None
             else _take(self.order, position)
         )
@@ -120,10 +125,12 @@ class Rows:
         if shards.count(data.X) > 1:
             return len(data.y)
         if control.differentiating():
-            return self.most or len(data.y)
+            return data.y.shape[0] if self.most is None else self.most
         p = data.X.shape[1]
         most = min(2**21 // p, 1024) if control.on_cpu() else 2**26 // p
         most = most if data.sparse is None else 8192
+        if is_symbolic(self.typical):
+            return min(max(most, 64), 1024)
         n_chunks = -(-self.typical // max(most, 64))
         return -(-self.typical // n_chunks)
 

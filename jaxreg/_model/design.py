@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._base import control, implicit, shards
+from jaxreg._base.inputs import is_symbolic
 from jaxreg._base.numeric import cross, matmul, once, power_of_two
 from jaxreg._base.pytree import pytree
 from jaxreg._base.reductions import argmax_abs, combine_rows, total
@@ -59,6 +60,8 @@ def _in_blocks(
 ) -> Array:
     """XLA would otherwise transpose all of X into a second temporary copy."""
     n, p = X.shape
+    if is_symbolic(n):
+        return _at_once(with_intercept, X, shrink, origin, present)
     size = min(max(_ENTRIES_PER_BLOCK // n, 16), p)
 
     def fill(k: Array, x: Array) -> Array:
@@ -98,7 +101,7 @@ class Design:
         return values if self.root_weights is None else values * self.root_weights
 
     def _combine(self, coef: Array) -> Array:
-        if coef.ndim > 1 or control.lockstep():
+        if coef.ndim > 1 or control.lockstep() or is_symbolic(self.n_rows):
             return matmul(coef, self.x)
         if self.n_rows <= _ROWS_IN_CACHE:
             return combine_rows(coef, self.x)
@@ -108,7 +111,8 @@ class Design:
     def _inner(self, residual: Array) -> Array:
         if residual.ndim == 1 and not control.lockstep():
             return total(self.x * residual)
-        if self.n_rows > _ROWS_IN_CACHE and self.x.size > _MOST_ON_THE_RIGHT:
+        is_long = not is_symbolic(self.n_rows) and self.n_rows > _ROWS_IN_CACHE
+        if is_long and self.x.size > _MOST_ON_THE_RIGHT:
             return jnp.moveaxis(once(jnp.inner(self.x, residual, precision="highest")), 0, -1)
         return jnp.inner(residual, self.x, precision="highest")
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._base import control, shards
+from jaxreg._base.inputs import is_symbolic
 from jaxreg._base.numeric import entry, matmul, once, ratio, with_entry
 from jaxreg._base.pytree import pytree, static
 from jaxreg._families.base import Family
@@ -124,7 +125,8 @@ def _weighted_products(design: Design, weights: Array) -> Array:
 
         return shards.each(local, design.x, weights, axis=1).sum(0)
     q, n = design.x.shape
-    n_chunks = -(-n // max((2**18 if control.on_cpu() else 2**26) // q // len(weights), 256))
+    most = max((2**18 if control.on_cpu() else 2**26) // q // len(weights), 256)
+    n_chunks = 1 if is_symbolic(n) else -(-n // most)
     size = -(-n // n_chunks)
 
     def add(k: Array, sofar: Array) -> Array:

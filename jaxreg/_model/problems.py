@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxreg._base import control
 from jaxreg._base.numeric import once, power_of_two
-from jaxreg._families import Family, Gaussian, MultiGaussian
+from jaxreg._families import Family, MultiGaussian
 from jaxreg._model.data import Data
 from jaxreg._model.design import Columns, Design
 from jaxreg._model.glm import GlmProblem
@@ -25,7 +25,12 @@ Problem: TypeAlias = GramProblem | LeastSquares | GlmProblem
 
 
 def is_least_squares(family: Family) -> bool:
-    return type(family) in (Gaussian, MultiGaussian)
+    return family.quadratic
+
+
+def is_gaussian(family: Family) -> bool:
+    """Least squares on one response."""
+    return family.quadratic and not family.grouped_penalty
 
 
 def _standardise(
@@ -66,7 +71,7 @@ def row_problems(
         return for_least_squares
 
     response, outputs = family.response(data.y), family.n_outputs(data.y)
-    shape = data.weights.shape if outputs is None else (outputs, len(data.weights))
+    shape = data.weights.shape if outputs is None else (outputs, *data.weights.shape)
     eta = jnp.zeros(shape, data.X.dtype)
     if offset is not None:
         eta += jnp.where(data.weights > 0, offset.T, 0)

@@ -63,7 +63,8 @@ def elastic_net(
     Args:
         X: (n, p) predictors, dense or sparse, without an intercept column. Beside an intercept,
             a constant column gets coefficient 0.
-        y: (n,) response, or as the family says.
+        y: (n,) response, or as the family says. In the Gaussian family, each column of an (n, m)
+            matrix gets a fit of its own, on a last axis of the result.
         lambdas: (k,) penalties in any order, or a scalar for one fit without the k axis. By default
             `n_lambdas` values, evenly spaced in log, from the least that keeps every penalised
             coefficient at 0 down to `lambda_min_ratio` times that.
@@ -89,7 +90,7 @@ def elastic_net(
         value each set `status`. In a plain call, the first also warns and the second raises.
         Derivatives hold the active set fixed.
     """
-    return run(_PROGRAM, make_request(**locals()))
+    return run(_PROGRAM, make_request(**locals(), _matrix_y=True))
 
 
 def request_with_defaults(
@@ -105,7 +106,7 @@ def request_with_defaults(
 
 def path_with(X: ArrayLike, y: ArrayLike, lambdas: ArrayLike | None = None, **options: Any) -> Path:
     """`elastic_net`, which here also takes the private options of `make_request`."""
-    return run(_PROGRAM, request_with_defaults(X, y, lambdas, options))
+    return run(_PROGRAM, request_with_defaults(X, y, lambdas, options | {"_matrix_y": True}))
 
 
 def lasso(X: ArrayLike, y: ArrayLike, lambdas: ArrayLike | None = None, **options: Any) -> Path:

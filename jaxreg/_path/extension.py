@@ -53,7 +53,7 @@ def run_to_optimum(program: Program[R], request: Request, *rest: Any) -> R:
     """`run`, for a result with the field `still_improving`. Under a trace only that tells."""
     if request.lambdas is not None or request.lambda_min_ratio is not None:
         return run(program, request, *rest)
-    stretch: Any = np.ones((), request.X.dtype)
+    stretch: Any = np.ones(request.y.shape[1:] if request.per_response else (), request.X.dtype)
     result = run_quietly(program, dataclasses.replace(request, stretch=stretch), *rest)
     if is_plain_call(request, rest):
         for factor in _STRETCHES:

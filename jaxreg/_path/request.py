@@ -14,7 +14,7 @@ from jaxreg._base.rules import Rule, finite
 from jaxreg._base.sparse import SparseMatrix
 from jaxreg._base.status import Status
 from jaxreg._families import Family, as_family
-from jaxreg._model.problems import is_least_squares
+from jaxreg._model.problems import is_gaussian, is_least_squares
 from jaxreg._model.shared_moments import SharedMoments
 
 FIRST_ORDER = ("coordinate", "proximal_gradient")
@@ -115,8 +115,21 @@ class Request:
         return self.family.n_outputs(self.y) or 1
 
     @property
+    def per_response(self) -> bool:
+        """Whether each column of y gets a fit of its own; see `responses`."""
+        return is_gaussian(self.family) and self.y.ndim == 2
+
+    @property
     def single_lambda(self) -> bool:
         return self.lambdas is not None and self.lambdas.ndim == 0
+
+
+def _check_y(family: Family, y: ArrayLike, n: int, may_be_matrix: bool) -> tuple[Family, Any]:
+    if may_be_matrix and is_gaussian(family):
+        y = inputs.numbers("y", y)
+        if y.ndim == 2 and y.shape[0] == n and y.shape[1] > 1:
+            return family, y
+    return family.check(y, n)
 
 
 def _mix(l1_ratio: Any) -> Literal["lasso", "ridge", "any"]:
@@ -153,13 +166,25 @@ def make_request(
     solver: str,
     tol: ArrayLike | None,
     max_iter: int | None,
+    _matrix_y: bool = False,
     _ridge: bool = False,
     _stands_for: RowCounts | None = None,
 ) -> Request:
     """The options with an underscore are for this package's own callers."""
     given = sparse.checked("X", X)
     n, p = given.shape
-    family, response = as_family(family).check(y, n)
+    family = as_family(family)
+    fixed_rows = sparse.is_sparse(X) or family.couples_rows
+    if inputs.is_symbolic(p) or (inputs.is_symbolic(n) and fixed_rows):
+        raise ValueError(
+            "Under jax.export, only the number of rows may be symbolic, and not for a sparse X or "
+            "a Cox model. Pad X and y to a fixed length with rows of weight 0."
+        )
+    family, response = _check_y(family, y, n, _matrix_y)
+    outputs = family.n_outputs(response)
+    if offset is not None and is_gaussian(family) and response.ndim == 2:
+        offset = inputs.numbers("offset", offset)  # one for all columns of y, or one for each
+        outputs = None if offset.shape[1:] in [(), (1,)] else response.shape[1]
     dtype = inputs.float_dtype(given, response)
     mixing = inputs.scalar("l1_ratio", l1_ratio)
 
@@ -171,7 +196,7 @@ def make_request(
     standardize = inputs.flag("standardize", standardize)
     glmnet_scaling = inputs.flag("glmnet_scaling", glmnet_scaling)
     # glmnet scales a single response alone, but always.
-    scales_y = family.n_outputs(response) is None if glmnet_scaling else standardize and not _ridge
+    scales_y = is_gaussian(family) if glmnet_scaling else standardize and not _ridge
     if tol is None:
         # On ill-conditioned data, first-order methods stop much further from the optimum than
         # pivoting does at the same violation.
@@ -181,7 +206,7 @@ def make_request(
         y=inputs.as_dtype(response, dtype),
         family=inputs.parameters("family", family, dtype),
         weights=optional(inputs.vector, "weights", weights, n, "row"),
-        offset=optional(inputs.offset, "offset", offset, n, family.n_outputs(response)),
+        offset=optional(inputs.offset, "offset", offset, n, outputs),
         lambdas=None if lambdas is None else inputs.as_dtype(_lambdas(lambdas), dtype),
         lambda_min_ratio=optional(inputs.scalar, "lambda_min_ratio", lambda_min_ratio),
         l1_ratio=inputs.as_dtype(mixing, dtype),

@@ -1,7 +1,7 @@
 """The results of a path fit."""
 
 import dataclasses
-from typing import Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +14,15 @@ from jaxreg._base.program import Program
 from jaxreg._base.pytree import pytree, static
 from jaxreg._families import Family
 
+T = TypeVar("T")
+
 
 @pytree
 class Path:
     """Fits at k lambdas, on the scale of the original columns.
 
-    A scalar lambda leaves out the k axis, and `vmap` puts batch axes before it.
+    A scalar lambda leaves out the k axis, and `vmap` puts batch axes before it. With a matrix y
+    in the Gaussian family, every array has a last axis for its columns.
     """
 
     lambdas: Array  # (k,)
@@ -31,6 +34,7 @@ class Path:
     family: Family
     has_lambda_axis: bool = static()
     has_offset: bool = static()
+    per_response: bool = static(default=False, kw_only=True)  # whether y was such a matrix
 
     @property
     def _has_outputs(self) -> bool:
@@ -40,19 +44,24 @@ class Path:
     def df(self) -> Array:
         """(k,) the number of columns with a nonzero coefficient."""
         nonzero = self.coef != 0
+        if self.per_response:
+            return nonzero.sum(-2)
         return (nonzero.any(-1) if self._has_outputs else nonzero).sum(-1)
 
     def at(self, index: ArrayLike) -> Self:
-        """The fit at position `index` of the path. In a batch, each member may have its own."""
+        """The fit at position `index` of the path. Each member of a batch may have its own, and
+        so may each column of a matrix y.
+        """
         if not self.has_lambda_axis:
             raise ValueError("This fit is at a single lambda already.")
-        *batch, n_lambdas = self.lambdas.shape
+        last = self.lambdas.shape[-1:] if self.per_response else ()
+        *batch, n_lambdas = self.lambdas.shape[: self.lambdas.ndim - len(last)]
         if isinstance(index, int) and not -n_lambdas <= index < n_lambdas:
             raise IndexError(f"index {index} is outside a path of {n_lambdas} lambdas.")
-        position = jnp.broadcast_to(jnp.asarray(index), batch)
+        position = jnp.broadcast_to(jnp.asarray(index), (*batch, *last))
 
         def pick(values: Array) -> Array:
-            where = position.reshape(*batch, *[1] * (values.ndim - len(batch)))
+            where = position.reshape(*batch, *[1] * (values.ndim - position.ndim), *last)
             return jnp.take_along_axis(values, where, axis=len(batch)).squeeze(len(batch))
 
         picked = jax.tree.map(pick, dataclasses.replace(self, family=None))  # type: ignore[arg-type]
@@ -65,7 +74,7 @@ class Path:
         offset: ArrayLike | None = None,
         scale: Literal["link", "response", "class"] = "link",
     ) -> Array:
-        """(n, k) or (n, k, outputs) predictions for the rows of X.
+        """(n, k) predictions for the rows of X, with a last axis of any classes or responses.
 
         Args:
             X: (n, p), dense or sparse. For a batch of fits, a dense one may have the same batch
@@ -76,6 +85,8 @@ class Path:
         """
         scales = ["link", "response", "class"] if self.family.classifies else ["link", "response"]
         inputs.choice(f"For the {type(self.family).__name__} family, scale", scale, scales)
+        if self.per_response:
+            return self._predict_responses(X, offset, scale)
         eta = self._linear_predictor(X, offset)
         if scale == "class":
             chosen = eta.argmax(-1) if self._has_outputs else (eta[..., 0] > 0).astype(int)
@@ -86,6 +97,13 @@ class Path:
             result = eta
         result = result if self.has_lambda_axis else result[..., 0, :]
         return result if self._has_outputs and scale != "class" else result[..., 0]
+
+    def _predict_responses(self, X: ArrayLike, offset: ArrayLike | None, scale: Any) -> Array:
+        """The responses are laid out as the outputs of one fit are."""
+        if offset is not None and (offset := inputs.numbers("offset", offset)).ndim == 1:
+            offset = jnp.tile(offset[:, None], self.lambdas.shape[-1])
+        joint = dataclasses.replace(self, lambdas=self.lambdas[..., 0], per_response=False)
+        return joint.predict(X, offset=offset, scale=scale)
 
     def _mean(self, eta: Array) -> Array:
         def mean(family: Family, eta: Array) -> Array:
@@ -113,6 +131,17 @@ class Path:
             shift = inputs.offset("offset", shift, eta.shape[-3], width)
         shift = shift if self._has_outputs and shift.ndim else shift[..., None]
         return eta + inputs.as_dtype(shift, eta.dtype)[..., None, :]
+
+
+def as_responses(result: T, per_response: bool = True) -> T:
+    """`result`, with its paths marked as having a last axis of responses, or as having none."""
+
+    def mark(node: Any) -> Any:
+        if not isinstance(node, Path):
+            return node
+        return dataclasses.replace(node, per_response=per_response)
+
+    return jax.tree.map(mark, result, is_leaf=lambda node: isinstance(node, Path))
 
 
 def _products(X: ArrayLike, coef: Array) -> Array:

@@ -11,6 +11,7 @@ from jaxreg._base.program import Program, is_plain_call, mended_if_need_be
 from jaxreg._base.rules import raise_if_broken
 from jaxreg._base.status import Status, warn
 from jaxreg._path.request import FIRST_ORDER, Request
+from jaxreg._path.responses import for_each_response
 from jaxreg._path.strategy import may_need_mending
 
 
@@ -32,7 +33,7 @@ def run(program: Program[R], request: Request, *rest: Any) -> R:
 
 def run_quietly(program: Program[R], request: Request, *rest: Any) -> R:
     return mended_if_need_be(
-        lambda mend: program(dataclasses.replace(request, mend=mend), *rest),
+        lambda mend: for_each_response(program, dataclasses.replace(request, mend=mend), *rest),
         hopeful=may_need_mending(request) and is_plain_call(request, rest),
     )
 

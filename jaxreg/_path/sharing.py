@@ -30,7 +30,7 @@ def _of_responses(
         size = jnp.append(x_size, mean_size(y, weights))
         return size, borders_by_block(Data(X, y, weights, size), blocks, of_x, x_size)
 
-    return control.each(of_response, ys, entries=len(X) // 16 + 1)
+    return control.each(of_response, ys, entries=X.shape[0] // 16 + 1)
 
 
 _OF_RESPONSES = Program(_of_responses)
@@ -42,7 +42,7 @@ def with_shared_gram(
     """`batched` and `request` with the moments of `blocks`, or of all rows, if shareable."""
     if any(jax.tree.leaves((batched.X, batched.weights))) or not uses_moments(request):
         return None
-    n = len(request.X)
+    n = request.X.shape[0]
     blocks = blocks or Rows(None, jnp.zeros(1, jnp.int32), jnp.full(1, n, jnp.int32), n)
     weights, x_size, of_x = _OF_X(request.X, request.weights, blocks)
     ys = jnp.atleast_2d(request.y)

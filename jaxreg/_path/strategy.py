@@ -2,8 +2,10 @@
 
 from types import ModuleType
 
-from jaxreg._families import Gaussian
-from jaxreg._model.problems import is_least_squares
+import jax
+
+from jaxreg._base import inputs
+from jaxreg._model.problems import is_gaussian, is_least_squares
 from jaxreg._model.sparse_design import MOST_DENSE
 from jaxreg._path.request import Request
 from jaxreg._solvers import active_set, coordinate, group_newton, proximal_gradient
@@ -11,16 +13,18 @@ from jaxreg._solvers import active_set, coordinate, group_newton, proximal_gradi
 # The most coordinates, over all outputs, for which the default solver factorises a Hessian.
 _MOST_SWEPT, _MOST_IN_GROUPS = 4000, 1500
 _MOST_IF_SPARSE = 1500  # where products cost less, and a Hessian more
+_MOST_FOR_ANY_ROWS = 192  # columns whose Hessian is cheap however few the rows
 
 
 def is_closed_form(request: Request) -> bool:
-    return is_plain_ridge(request) and isinstance(request.family, Gaussian)
+    return is_plain_ridge(request) and is_gaussian(request.family)
 
 
 def may_interpolate(request: Request) -> bool:
     """Whether ridge's closed form may have enough columns to fit every row of positive weight."""
     n, p = request.X.shape
-    return is_closed_form(request) and (request.weights is not None or p + request.intercept >= n)
+    unknown = request.weights is not None or inputs.is_symbolic(n)
+    return is_closed_form(request) and (unknown or p + request.intercept >= n)
 
 
 def is_plain_ridge(request: Request) -> bool:
@@ -36,7 +40,7 @@ def is_large_and_sparse(request: Request) -> bool:
 
 def is_traceable(request: Request) -> bool:
     """Whether one homotopy gives the whole path."""
-    exact = isinstance(request.family, Gaussian) and method(request) is active_set
+    exact = is_gaussian(request.family) and method(request) is active_set
     return exact and request.mix == "lasso"
 
 
@@ -48,7 +52,7 @@ def may_need_mending(request: Request) -> bool:
 
 
 def uses_moments(request: Request) -> bool:
-    return isinstance(request.family, Gaussian) and not is_wide(request) and not request.sparse
+    return is_gaussian(request.family) and not is_wide(request) and not request.sparse
 
 
 def kept_from_kernel(request: Request) -> int:
@@ -56,7 +60,7 @@ def kept_from_kernel(request: Request) -> int:
     centred = request.intercept or not request.family.has_intercept
     if request.standardize and centred and request.penalty_factor is None:
         return int(request.family.has_intercept and not is_least_squares(request.family))
-    return min(request.X.shape)
+    return jax.core.min_dim(*request.X.shape)
 
 
 def working_set_sizes(request: Request) -> tuple[int, ...]:
@@ -85,6 +89,13 @@ def coefficient_set_sizes(request: Request) -> tuple[int, ...]:
 def is_wide(request: Request) -> bool:
     """Whether a Hessian over all columns is to be avoided."""
     n, p = request.X.shape
+    if inputs.is_symbolic(n):
+        if p > _MOST_FOR_ANY_ROWS and jax.core.max_dim(n, p) != n:
+            raise ValueError(
+                "The method depends on whether X is wide. Under jax.export, fix its number of "
+                f"rows, or add the constraint {n} >= {p}."
+            )
+        return False
     if is_large_and_sparse(request):
         return True
     if is_plain_ridge(request):

@@ -57,6 +57,10 @@ def moments(
     n_folds, given = _n_folds(folds), _sliceable(given)
     if is_plain_call(given):
         return _total([given], n_folds)
+    if any(map(inputs.is_symbolic, given["X"].shape)):
+        raise ValueError(
+            "Under jax.export, moments needs an X of fixed shape. Pad it with rows of weight 0."
+        )
     rows = _checked(given, 0, n_folds)
     dtype = inputs.float_dtype(rows["X"], rows["y"])
     order, edges = _by_fold(rows.pop("folds"), n_folds, len(rows["X"]))
