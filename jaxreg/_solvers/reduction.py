@@ -12,6 +12,8 @@ from jaxreg._model.penalty import Penalty
 from jaxreg._model.problems import RowProblem
 from jaxreg._solvers.solution import Solution, Solver
 
+_SWAMPING = 10  # times the largest share that any other column has in the kernel
+
 
 def divide_columns(l2: Array, free: Array, n_kept: int) -> tuple[Array, Array]:
     """The indices of the least penalised columns, and one over the ridge weight of the others."""
@@ -42,6 +44,9 @@ class Reduction:
     def of(design: Design, l2: Array, free: Array, n_kept: int) -> "Reduction":
         n = design.x.shape[1]
         kept, softness = divide_columns(l2, free, n_kept)
+        # Beside the stand-ins, each kept column adds a direction that only the ridge term holds.
+        apart = ~free[kept] | (l2[kept] * softness.max() * _SWAMPING < 1)
+        softness = softness.at[kept].set(jnp.where(apart, 0, ratio(1.0, l2[kept])))
         values, vectors = jnp.linalg.eigh(design.kernel(softness))
         present = values > 16 * eps(values) * values[-1]
         length = n**0.5 if design.root_weights is None else 1.0  # as the other columns have
@@ -53,7 +58,7 @@ class Reduction:
             dual=vectors.T * inverse[:, None],
             columns=jnp.concatenate([design.restrict(kept).dense(), length * vectors.T]),
             l2=jnp.concatenate([l2[kept], length * inverse]),
-            free=jnp.concatenate([free[kept], present]),
+            free=jnp.concatenate([free[kept] & apart, present]),
         )
 
     def expand(self, reduced: Array) -> Array:

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxreg._base.numeric import eps, matmul, ratio
+from jaxreg._base.numeric import entry, eps, matmul, ratio
 from jaxreg._base.pytree import pytree, select
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.least_squares import LeastSquares
 from jaxreg._model.penalty import Penalty
+from jaxreg._solvers import accuracy
 from jaxreg._solvers.reduction import Reduction
 from jaxreg._solvers.solution import Solution
 
@@ -132,6 +133,23 @@ def _in_windows(
     return lax.fori_loop(0, n_windows, window, Solution.empty(lambdas, len(penalty.l2)))
 
 
+def _checked(
+    solution: Solution,
+    spectrum: Spectrum,
+    problem: GramProblem | LeastSquares,
+    penalty: Penalty,
+    lambdas: Array,
+) -> Solution:
+    def errors(k: Array) -> accuracy.Errors:
+        coef, lam, gain = (entry(x, k) for x in (solution.coef, lambdas, spectrum.gain))
+        # A direction that was dropped as singular is the least sure of all.
+        at_lambda = dataclasses.replace(spectrum, gain=jnp.where(gain == 0, eps(gain) ** -2, gain))
+        residual = problem.score(coef) - penalty.gradient(coef, lam)
+        return accuracy.through(at_lambda.solve, residual, 1.0, coef)
+
+    return accuracy.checked(solution, penalty, lambdas, errors)
+
+
 class Ridge(NamedTuple):
     solution: Solution
     effective_df: Array  # (k,)
@@ -158,7 +176,7 @@ def solve(
         taken = left & (converged | ((lambdas == top) & (top == bottom)))
         gain = jnp.where(taken[:, None], spectrum.gain, jnp.nan)
         best = Ridge(
-            best.solution.updated(taken, solution),
+            best.solution.updated(taken, _checked(solution, spectrum, problem, penalty, lambdas)),
             jnp.where(taken, spectrum.effective_df, best.effective_df),
             select(
                 is_first, dataclasses.replace(spectrum, gain=gain, reduction=None), best.spectrum
