@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._base.inputs import is_single
+from jaxreg._base.inputs import as_dtype, is_single
 
 R = TypeVar("R")
 
@@ -60,6 +60,23 @@ def in_float64(function: Callable[..., R], *args: Any, **options: Any) -> R:
     """`function(*args, **options)` in float64, with every array in the result as NumPy's."""
     with float64():
         return to_numpy(function(*map(_fresh, args), **{k: _fresh(x) for k, x in options.items()}))
+
+
+def via_float64(function: Callable[..., R], *args: Any) -> R:
+    """`function` of concrete float32 pytrees, worked out in float64 and rounded to float32."""
+
+    def widen(leaf: Any) -> Any:
+        single = getattr(leaf, "dtype", None) == np.float32
+        return as_dtype(leaf, np.dtype(np.float64)) if single else leaf
+
+    def narrow(leaf: Array) -> Array:
+        if leaf.dtype == np.float64:
+            return leaf.astype(np.float32)
+        return leaf.astype(np.int32) if leaf.dtype == np.int64 and not x64 else leaf
+
+    x64 = jax.enable_x64.value
+    with float64():
+        return jax.tree.map(narrow, function(*jax.tree.map(widen, args)))
 
 
 def _fresh(tree: Any) -> Any:
