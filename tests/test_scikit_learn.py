@@ -28,7 +28,7 @@ PARAMETERS = {
     # One check has 30 columns on 15 distinct rows: too many subsets to try them all.
     "BestSubsetsRegressor": {"max_size": 3},
     "BestSubsetsClassifier": {"max_size": 2},
-    # Its usual pilot makes folds of its own, so each of some 20 shapes would compile anew.
+    # Its ridge pilot draws folds of its own, which part a repeated row but not a weighted one.
     "AdaptiveLassoClassifierCV": {"pilot": None},
 }
 
@@ -90,6 +90,16 @@ def test_every_form_of_ridge_has_the_same_penalty():
         model = fit("y ~ .", data, [0.3])
         assert_allclose(model.predict(at=0.3), expected)
         assert_allclose(model.predict(at=0.3 + 1e-12), expected)  # which is solved anew
+
+
+def test_each_column_of_a_matrix_y_gets_its_own_fit():
+    Y = DATA[["y", "gap", "time", "count", "net pay"]].fillna(0)
+    model = jaxreg.LassoRegressorCV().fit(X, Y)
+    apart = [jaxreg.LassoRegressorCV().fit(X, Y[name]) for name in Y]
+    assert_allclose(model.lam_, [each.lam_ for each in apart])
+    assert_allclose(model.predict(X).T, [each.predict(X) for each in apart])
+    with pytest.raises(ValueError, match="one response at a time"):
+        model.summary()
 
 
 def test_a_large_sparse_matrix_is_padded_without_being_filled():

@@ -68,9 +68,8 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _trimmed(path: Path, p: int) -> Path:
-    return dataclasses.replace(
-        path, coef=path.coef[(slice(None),) * path.lambdas.ndim + (slice(p),)]
-    )
+    before = (slice(None),) * (path.lambdas.ndim - path.per_response)
+    return dataclasses.replace(path, coef=path.coef[*before, :p])
 
 
 def _trimmed_cv(result: CrossValidation, sample: Sample) -> CrossValidation:
@@ -94,6 +93,7 @@ def pick(path: Path, index: Any) -> Path:
 def best(result: CrossValidation, rule: Any) -> Path:
     """The fit at `lambda_min` or `lambda_1se`, with the status of its splits too."""
     index = getattr(result, "index_" + inputs.choice("The rule", rule, ["min", "1se"]))
-    if index >= result.lambdas.size:
+    if np.any(index >= len(np.atleast_1d(result.lambdas))):
         raise ValueError("No lambda has a held-out score, so none can be chosen.")
-    return pick(dataclasses.replace(result.path, status=result.status), index)
+    path = dataclasses.replace(result.path, status=result.status)
+    return compute(path.at, index) if path.per_response else pick(path, index)

@@ -22,7 +22,7 @@ _LEAST_SIZE, _SPACING = 6.0, 1.25  # of a font, in points; of lines, in font siz
 
 def _size(ax: Axes) -> np.ndarray:
     """The width and height in points."""
-    return ax.bbox.size * 72 / ax.figure.dpi
+    return np.array(ax.bbox.size) * 72 / ax.figure.dpi
 
 
 def _width(text: str, font: FontProperties) -> float:

@@ -20,6 +20,7 @@ from jaxreg._estimators import padding
 from jaxreg._estimators.lazy import load
 from jaxreg._estimators.scope import by_rows, compute
 from jaxreg._families import Binomial, Cox, Family, Gaussian, MultiGaussian, Multinomial, as_family
+from jaxreg._model.problems import is_gaussian
 
 if TYPE_CHECKING:
     from jaxreg._estimators.summaries.naming import Naming
@@ -38,6 +39,7 @@ class LinearEstimator(BaseEstimator, abc.ABC):
     """After `fit`: `coef_` and `intercept_` in float64, and the functional result's `status_`."""
 
     _takes_sparse = False
+    _takes_responses = False  # a matrix y, whose columns get a least-squares fit each
     _pads_columns = False
     _family: Family
 
@@ -129,8 +131,10 @@ class Regressor(RegressorMixin, LinearEstimator):
             family = as_family(self.family)
         except (TypeError, ValueError):  # `fit` will say so
             return tags
-        tags.target_tags.multi_output = isinstance(family, Cox | MultiGaussian)
-        tags.target_tags.single_output = not tags.target_tags.multi_output
+        tags.target_tags.single_output = not isinstance(family, Cox | MultiGaussian)
+        tags.target_tags.multi_output = (
+            self._fits_each(family) or not tags.target_tags.single_output
+        )
         if tags.target_tags.single_output:
             tags.target_tags.positive_only = not np.any(family.in_support(np.array([-1.0])))
         return tags
@@ -140,8 +144,13 @@ class Regressor(RegressorMixin, LinearEstimator):
         if isinstance(family, Multinomial):
             raise ValueError("family cannot be multinomial in a regressor. Use a classifier.")
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        if y.ndim == 2 and self._fits_each(family):
+            return (y if y.shape[1] > 1 else y[:, 0]), weights, family
         family.check(y, len(y))
         return y, weights, family
+
+    def _fits_each(self, family: Family) -> bool:
+        return self._takes_responses and is_gaussian(family)
 
     def predict(self, X: Any) -> np.ndarray:
         """The mean of y; for a Cox model, the relative risk."""

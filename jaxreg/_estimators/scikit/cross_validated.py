@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import jax
 import numpy as np
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
 
 from jaxreg._base import inputs
 from jaxreg._estimators import fitting, padding
@@ -49,8 +48,10 @@ class _CrossValidated(Penalised):
         self._result = result = fitting.cross_validation(sample, lambdas, scheme, options)
         chosen = fitting.best(result, rule)
         self.lambdas_, self.cv_mean_, self.cv_se_ = result.lambdas, result.mean, result.se
-        self.lambda_min_, self.lambda_1se_ = float(result.lambda_min), float(result.lambda_1se)
-        self.lam_, self.l1_ratio_ = float(chosen.lambdas), float(result.l1_ratio)
+        choices = result.lambda_min, result.lambda_1se, chosen.lambdas, result.l1_ratio
+        self.lambda_min_, self.lambda_1se_, self.lam_, self.l1_ratio_ = map(
+            np.array if chosen.per_response else float, choices
+        )
         self.coef_path_, self.intercept_path_ = result.path.coef, result.path.intercept
         # Only `plot_path` needs these, to rank its labels, so a pass over all of X is too dear.
         self._spreads = sample.spreads(max(_ENTRIES_FOR_SPREADS // sample.p, 100))
@@ -58,12 +59,13 @@ class _CrossValidated(Penalised):
 
     def summary(self) -> "Summary":
         """Both chosen lambdas, with their scores and coefficients."""
+        self._require_one_response()
         naming = self._naming()
         return load("summaries.penalised", "cv_summary")(self._result, naming)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The held-out score against log lambda, with error bars and both chosen lambdas."""
-        check_is_fitted(self)
+        self._require_one_response()
         return load("plots.paths", "held_out_scores")(self._result, ax)
 
     def plot_path(
@@ -75,6 +77,7 @@ class _CrossValidated(Penalised):
         ax: "Axes | None" = None,
     ) -> "Axes":
         """As `PathModel.plot_path`."""
+        self._require_one_response()
         naming, result = self._naming(), self._result
         marks = {"min": int(result.index_min), "1se": int(result.index_1se)}
         draw = load("plots.paths", "coefficient_paths")

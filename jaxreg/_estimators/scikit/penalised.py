@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from jaxreg._base import inputs
 from jaxreg._base.status import Status
@@ -32,7 +33,7 @@ class Penalised(LinearEstimator):
     tol: float | None = None
     max_steps: int | None = None  # as `max_iter`, it would have to count the steps taken
 
-    _takes_sparse = True
+    _takes_sparse = _takes_responses = True
     _is_ridge = False
 
     @property
@@ -45,8 +46,14 @@ class Penalised(LinearEstimator):
         return options | RIDGE if self._is_ridge else options
 
     def _adopt(self, fit: Path) -> tuple[Any, Any]:
-        self.status_, self.kkt_ = Status(int(fit.status)), float(fit.kkt)
+        self.status_, self.kkt_ = Status(int(fit.status.max())), float(fit.kkt.max())
+        self._per_response = fit.per_response
         return fit.coef, fit.intercept
+
+    def _require_one_response(self) -> None:
+        check_is_fitted(self)
+        if self._per_response:
+            raise ValueError("Summaries and plots are for one response at a time.")
 
 
 @estimator
@@ -59,6 +66,7 @@ class _AtOneLambda(Penalised):
 
     def summary(self) -> "Summary":
         """The deviance explained, and the coefficients by name."""
+        self._require_one_response()
         naming = self._naming()
         return load("summaries.penalised", "path_summary")(self._path, naming, self.l1_ratio)
 
