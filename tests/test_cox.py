@@ -44,6 +44,37 @@ def test_strata_start_times_weights_and_offset(ties):
         hazard.survival(X[:1], offset=0, strata=["east"])
 
 
+def test_baseline_hazard_of_glm():
+    rows = {"weights": WEIGHTS, "offset": OFFSET}
+    fit = jaxreg.glm(X, Y, family=jaxreg.Cox(strata=GROUP), **rows)
+    hazard, expected = jaxreg.baseline_hazard(fit, X, Y, TIMES, **rows), STORED["efron"]["full"]
+    survival = hazard.survival(np.zeros((2, 3)), offset=0, strata=["north", "south"])
+    np.testing.assert_allclose(-np.log(survival), expected["cumulative_hazard"], rtol=1e-7)
+
+
+@pytest.mark.parametrize("array", [np.asarray, jax.numpy.asarray])
+@pytest.mark.parametrize("dtype, error", [(np.float64, 1e-10), (np.float32, 1e-7)])
+def test_times_that_differ_by_rounding_are_tied(dtype, error, array):
+    def ranks(y):
+        times = np.asarray(jaxreg.Cox().check(array(y.astype(dtype)), 80)[1])[:, :2]
+        return np.unique(times, return_inverse=True)[1].reshape(80, 2)
+
+    exact = np.unique(Y[:, :2], return_inverse=True)[1].reshape(80, 2)
+    noise = 1 + error * np.random.default_rng(0).uniform(-1, 1, (80, 2))
+    np.testing.assert_array_equal(ranks(np.c_[Y[:, :2] * 0.1 * noise, Y[:, 2]]), exact)
+    # Neither a far origin nor a time that stands for "never" ties the others.
+    origin = 1.7e9 if dtype == np.float64 else 1e5
+    np.testing.assert_array_equal(ranks(Y * [1.5, 1.5, 1] + [origin, origin, 0]), exact)
+    never = np.where(Y[:, 1].max() == Y, 1e12, Y * [0.1, 0.1, 1])
+    np.testing.assert_array_equal(ranks(never), exact)
+
+
+def test_near_ties_reach_the_fit():
+    time = Y[:, 1] * (1 + 1e-13 * np.arange(80))
+    fit = jaxreg.lasso(X, np.c_[time, Y[:, 2]], 0, family="cox")
+    np.testing.assert_allclose(fit.coef, STORED["efron"]["simple"]["coef"], rtol=1e-8)
+
+
 def test_concordance():
     simple, full, measure = STORED["efron"]["simple"], STORED["efron"]["full"], jax.jit(concordance)
     plain = measure(X @ simple["coef"], Y[:, 1:], np.ones(80), None)

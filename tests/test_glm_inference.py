@@ -81,6 +81,30 @@ def test_separation_is_reported_in_every_family():
         jaxreg.glm(X, D["classes"] * outside, family="multinomial", weights=D["weights"])
 
 
+@pytest.mark.parametrize("family", ["binomial", "probit", "poisson", "cox"])
+def test_a_separated_level_leaves_the_other_coefficients_their_errors(family):
+    outside = 1 - X[:, 3]
+    y = D["count" if family == "poisson" else "binary"] * outside
+    y = np.column_stack([D["survival"][:, 1], y]) if family == "cox" else y
+    with pytest.warns(ConvergenceWarning, match=r"standard error for X\[:, 3\];"):
+        found = fit(X, y, family)
+    limit, finite = fit(X, y, family, outside), ~np.asarray(found.diverging)
+    assert finite.tolist() == (~np.isnan(limit.params)).tolist()
+    np.testing.assert_allclose(found.params[finite], limit.params[finite], rtol=1e-6)
+    np.testing.assert_allclose(found.se, limit.se, rtol=1e-6)
+
+
+def test_a_class_that_a_level_lacks_diverges_alone():
+    y = np.where((X[:, 3] == 1) & (D["classes"] == 2), 1, D["classes"])
+    with pytest.warns(ConvergenceWarning, match="separated"):
+        found = jaxreg.glm(X, y, family="multinomial", weights=D["weights"])
+    assert (
+        np.argwhere(found.diverging).tolist()
+        == np.argwhere(np.isnan(found.se)).tolist()
+        == [[4, 1]]
+    )
+
+
 @pytest.mark.parametrize("outlier", [1e3, 1e9, -1e9])
 def test_an_outlying_row_is_not_separation(outlier):
     design, y = X.copy(), D["binary"]

@@ -78,6 +78,7 @@ def test_hypotheses_and_diagnostics():
         "hypothesis_hc3": lambda: pair(fit.robust(X).hypothesis(contrast, [1, 0])),
         "overall_hc3": lambda: fit.robust(X).f_statistic,
         "likelihood_ratio": lambda: pair(jaxreg.likelihood_ratio(one, fit)),
+        "two_way": lambda: fit.clustered(X, np.c_[D["groups"], D["trials"]]).covariance,
         "vif": lambda: fit.vif().vif,
         "gvif": lambda: np.column_stack(list(vars(fit.vif(list("xwzff"))).values())),
         "condition": fit.condition_number,

@@ -149,8 +149,56 @@ def test_robust_covariances_and_hypotheses():
     both = model.hypothesis("`gb:x` = 0, `gC:x` = 0")
     assert both.statistic == pytest.approx(model.drop1().loc["g:x", "F"])
     assert model.hypothesis(["2 * x = 4", "gb - gC = 0"]).df == 2
-    with pytest.raises(ValueError, match="linear equations in the parameters"):
-        model.hypothesis("nothing = 0")
+    assert model.hypothesis("gb:x = 0, gC:x = 0") == both
+    assert model.hypothesis("(Intercept) = 0").p_value == pytest.approx(model.p_value.iloc[0])
+    for text, ending in [("nothing = 0", "None is called 'nothing'."), ("x + = (", "'gC:x'.")]:
+        with pytest.raises(ValueError, match=f"linear equations in the parameters.*{ending}$"):
+            model.hypothesis(text)
+
+
+def test_clusters_by_name():
+    model = fitted("factors")
+    with pytest.warns(UserWarning, match=r"NaN for the intercept, gb \(of g\), gC \(of g\)"):
+        assert "F-statistic: NA, as" in str(model.clustered("g"))
+    with pytest.warns(UserWarning, match="test of 'g:x' is NaN. With G clusters"):
+        table = model.clustered(DATA["h"]).drop1(["x", "g:x"])
+    assert table["p_value"].isna().tolist() == [False, True]
+    # A way that is nested in another adds nothing to it.
+    ways = pd.DataFrame({"outer": np.arange(120) % 10, "inner": np.arange(120) % 20})
+    assert_allclose(model.clustered(ways).se, model.clustered(ways["outer"]).se)
+
+
+def test_a_separated_level_is_named_and_the_rest_is_tested():
+    data = DATA.assign(count=DATA["count"] * (DATA.g != "b"))
+    with pytest.warns(jaxreg.ConvergenceWarning, match=r"for gb \(of g\), gb:x \(of g:x\);"):
+        model = jaxreg.glm("count ~ g * x", data, "poisson")
+    limit = jaxreg.glm("count ~ g * x", data, "poisson", weights=1.0 * (data.g != "b"))
+    assert_allclose(model.confint(), limit.confint(), rtol=1e-6)
+    assert_allclose(model.drop1()["deviance"], limit.drop1()["deviance"], rtol=1e-6)
+    assert model.drop1()["p_value"].iloc[1] > 0
+    assert "no finite estimate for gb, gb:x." in str(model) and "Pr(>|z|)" in str(model)
+    bands = model.predict(interval="confidence")
+    assert_array_equal(bands["lower"].isna(), data.g == "b")
+
+
+def test_theta_is_shown_and_held_while_terms_are_tested():
+    data = DATA.assign(count=DATA["count"] ** 2)
+    model = jaxreg.glm("count ~ g * x", data, jaxreg.NegativeBinomial())
+    held = jaxreg.glm("count ~ g * x", data, jaxreg.NegativeBinomial(model.theta))
+    assert f"Theta: {model.theta:.4g}, Std. Error: {model.theta_se:.4g}" in str(model)
+    assert_allclose(
+        model.drop1() - held.drop1().fillna(0),
+        [[np.nan] * 2 + [0, 2] + [np.nan] * 2, [0, 0, 0, 2, 0, 0]],
+        atol=1e-6,
+    )
+
+
+def test_weights_repeat_binomial_counts():
+    options = {"formula": "cbind(count, event + 1) ~ g * x", "family": "binomial"}
+    times = np.arange(len(DATA)) % 3
+    weighted = jaxreg.glm(data=DATA, weights=times, **options)
+    repeated = jaxreg.glm(data=DATA.loc[DATA.index.repeat(times)], **options)
+    assert weighted.aic == pytest.approx(repeated.aic, rel=1e-10)
 
 
 def test_classes_by_name():

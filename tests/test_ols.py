@@ -125,6 +125,56 @@ def test_degenerate_samples():
     assert np.flatnonzero(np.isnan(influence.studentized)).tolist() == [7]
 
 
+@pytest.mark.parametrize("kind", ["HC0", "HC3", "newey_west"])
+def test_a_level_with_one_row_has_no_robust_error_and_leaves_the_others_theirs(kind):
+    def robust(design, weights):
+        fit = jaxreg.ols(design, Y, weights=weights)
+        return fit.newey_west(design, 3) if kind == "newey_west" else fit.robust(design, kind)
+
+    is_last = np.arange(N) == N - 1
+    with pytest.warns(UserWarning, match=r"NaN for X\[:, 4\]\. .* level with one row"):
+        fit = robust(np.column_stack([X[:, :4], is_last]), WEIGHTS)
+    without = robust(X * [1, 1, 1, 1, 0], WEIGHTS * ~is_last)
+    np.testing.assert_allclose(fit.covariance, without.covariance, rtol=1e-8)
+    assert np.isnan(fit.p_value).tolist() == [0, 0, 0, 0, 0, 1]
+
+
+def test_what_few_clusters_cannot_test_is_nan():
+    fit = jaxreg.ols(X, Y)
+    with pytest.warns(UserWarning, match=r"the intercept, X\[:, 3\], X\[:, 4\]\. .* cluster"):
+        by_level = fit.clustered(X, X[:, 3] + 2 * X[:, 4])
+    assert np.isfinite(by_level.se).tolist() == [0, 1, 1, 1, 0, 0]
+    three = fit.clustered(X, np.arange(N) % 3)
+    assert three.hypothesis(np.eye(6)[1:3], [0, 0]).p_value > 0 and np.isnan(three.f_statistic)
+    with pytest.warns(UserWarning, match="at most G - 1 constraints"):
+        assert np.isnan(three.hypothesis(np.eye(6)[1:4]).p_value)
+
+
+@pytest.mark.parametrize("years, status", [(11, 0), (3, jaxreg.Status.NOT_CONVERGED)])
+def test_float32_fits_years_squared_or_says_that_it_cannot(years, status, recwarn):
+    year = 2010 + np.arange(N) % years
+    design, y = np.float32(np.column_stack([year, year**2, X[:, 2:]])), np.float32(Y)
+    fit = jaxreg.ols(design, y)
+    assert fit.status == status and any("float32" in str(w.message) for w in recwarn) == status
+    if not status:
+        exact = jaxreg.ols(np.float64(design), np.float64(y))
+        np.testing.assert_allclose([fit.params, fit.se], [exact.params, exact.se], rtol=1e-3)
+    design[:, 1] = 1 - X[:, 3] - X[:, 4]
+    truly_aliased = jaxreg.ols(design, y)
+    assert (truly_aliased.rank, truly_aliased.status) == (5, 0)
+
+
+def test_export_with_any_number_of_rows():
+    def coef(X, y):
+        return jaxreg.ols(X, y).coef, jaxreg.glm(X, y, "poisson").coef
+
+    (n,) = jax.export.symbolic_shape("n")
+    shapes = jax.ShapeDtypeStruct((n, P), float), jax.ShapeDtypeStruct((n,), float)
+    linear, poisson = jax.export.export(jax.jit(coef))(*shapes).call(X, D["count"])
+    np.testing.assert_allclose(linear, np.linalg.lstsq(with_ones(X), D["count"])[0][1:])
+    np.testing.assert_allclose(poisson, jaxreg.glm(X, D["count"], "poisson").coef, rtol=1e-7)
+
+
 def test_more_columns_than_rows():
     design, y = regression(8, 300)
     design[:, 1] = design[:, 0]

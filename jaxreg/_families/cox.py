@@ -14,6 +14,7 @@ from jaxreg._base.rules import Rule, finite
 from jaxreg._base.status import Status
 from jaxreg._families.base import Family
 from jaxreg._families.risk_sets import RiskSets, running_sum
+from jaxreg._families.ties import merge_near_ties
 
 
 class Events(NamedTuple):
@@ -34,7 +35,8 @@ class Hazards(NamedTuple):
 class Cox(Family):
     """Minus the log partial likelihood. There is no intercept.
 
-    y is (n, 2): time and event (1, or 0 if censored); or (n, 3): start, stop and event.
+    y is (n, 2): time and event (1, or 0 if censored); or (n, 3): start, stop and event. Times
+    that differ only by rounding are tied.
 
     Args:
         ties: "efron" or "breslow".
@@ -51,11 +53,15 @@ class Cox(Family):
     def check(self, y: Any, n: int) -> tuple[Self, Any]:
         inputs.choice("ties", self.ties, ["efron", "breslow"])
         y = inputs.numbers("y", y)
-        if y.shape not in [(n, 2), (n, 3)]:
+        if y.shape[1:] not in [(2,), (3,)]:
+            found = f"{y.shape[1]:,}" if y.ndim == 2 else "1" if y.ndim == 1 else f"{y.ndim} axes"
             raise ValueError(
-                f"y must have shape ({n}, 2) for a Cox model, holding time and event, or "
-                f"({n}, 3), holding start, stop and event; not {y.shape}."
+                "y must have 2 columns for a Cox model, holding time and event, or 3, holding "
+                f"start, stop and event; not {found}."
             )
+        if y.shape[0] != n:
+            raise ValueError(f"y must have a row for each of the {n} rows of X, not {y.shape[0]}.")
+        y = merge_near_ties(y)
         if self.strata is None:
             return self, y
         if inputs.is_traced(self.strata) or self.stratum_names is not None:
@@ -134,5 +140,5 @@ class Cox(Family):
         exposure = y.up_to_now(hazard)
         if events.gone is not None:
             exposure -= y.tied_sum(events.gone * hazard)
-        observed = y.to_rows(y.is_event.astype(eta.dtype), len(eta)) * weights
-        return observed - y.to_rows(risk * y.sign * exposure, len(eta))
+        observed = y.to_rows(y.is_event.astype(eta.dtype), eta.shape[0]) * weights
+        return observed - y.to_rows(risk * y.sign * exposure, eta.shape[0])

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._base.inputs import is_symbolic
 from jaxreg._base.numeric import matmul
 from jaxreg._base.pytree import pytree
 
@@ -16,6 +17,8 @@ def running_sum(values: Array, segment: Array | None = None) -> Array:
     passes through another's.
     """
     *batch, n = values.shape
+    if is_symbolic(n):
+        return _one_by_one(values, jnp.zeros(n, jnp.int32) if segment is None else segment)
     size, n_blocks = min(n, _BLOCK), -(-n // _BLOCK)
     padding = (0, n_blocks * size - n)
     blocks = jnp.pad(values, [(0, 0)] * len(batch) + [padding]).reshape(*batch, n_blocks, size)
@@ -33,6 +36,17 @@ def running_sum(values: Array, segment: Array | None = None) -> Array:
             carried = jnp.where(labels == jnp.roll(labels[:, -1:], 1, axis=0), carried, 0)
         sums += carried
     return sums.reshape(*batch, -1)[..., :n]
+
+
+def _one_by_one(values: Array, segment: Array) -> Array:
+    """`running_sum` for a length that `jax.export` leaves open, which sets no number of levels."""
+
+    def add(total: Array, entry: tuple[Array, Array]) -> tuple[Array, Array]:
+        total = jnp.where(entry[1], total, 0) + entry[0]
+        return total, total
+
+    entries = jnp.moveaxis(values, -1, 0), segment == jnp.append(segment[:1], segment[:-1])
+    return jnp.moveaxis(lax.scan(add, jnp.zeros_like(values[..., 0]), entries)[1], 0, -1)
 
 
 def _take(values: Array, index: Array) -> Array:
@@ -60,10 +74,10 @@ class RiskSets:
     @staticmethod
     def of(y: Array, strata: Array | None) -> "RiskSets":
         """From (n, 2) time and event, or (n, 3) start, stop and event."""
-        n, time, is_event = len(y), y[:, -2], y[:, -1] > 0
+        n, time, is_event = y.shape[0], y[:, -2], y[:, -1] > 0
         if y.shape[1] == 3:
             time, is_event = jnp.append(time, y[:, 0]), jnp.append(is_event, jnp.zeros(n, bool))
-        index = jnp.arange(len(time), dtype=jnp.int32)
+        index = jnp.arange(time.shape[0], dtype=jnp.int32)
         stratum = jnp.zeros_like(index) if strata is None else strata[index % n]
         stratum, earliness, is_event, entry = lax.sort(
             (stratum, -time, is_event, index), num_keys=3
@@ -78,7 +92,7 @@ class RiskSets:
             stratum=None if strata is None else stratum,
             tie=lax.cummax(jnp.where(jnp.append(True, changes), index, 0)),
             tie_end=lax.cummin(
-                jnp.where(jnp.append(changes, True), index, len(index)), reverse=True
+                jnp.where(jnp.append(changes, True), index, index.shape[0]), reverse=True
             ),
             position=jnp.zeros_like(index).at[entry].set(index),
         )
@@ -102,4 +116,4 @@ class RiskSets:
     def up_to_now(self, values: Array) -> Array:
         """The transpose of `at_risk`: the sum from each entry's group back to the earliest time."""
         stratum = None if self.stratum is None else -self.stratum[::-1]
-        return _take(running_sum(values[::-1], stratum), len(values) - 1 - self.tie)
+        return _take(running_sum(values[::-1], stratum), values.shape[0] - 1 - self.tie)

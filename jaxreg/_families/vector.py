@@ -30,7 +30,7 @@ class MultiGaussian(Family):
 
     def check(self, y: Any, n: int) -> tuple[Self, Any]:
         y = inputs.numbers("y", y)
-        if y.ndim != 2 or len(y) != n or not y.size:
+        if y.ndim != 2 or y.shape[0] != n or not y.shape[1]:
             raise ValueError(f"y must have shape ({n}, responses) for mgaussian, not {y.shape}.")
         return self, y
 

@@ -57,7 +57,7 @@ class Loss(NamedTuple):
 
     def free_part(self, offset: Array) -> Array:
         """(outputs, n) from the user's offset."""
-        n = len(self.weights)
+        n = self.weights.shape[0]
         if not isinstance(self.family, Multinomial):
             return jnp.broadcast_to(offset, (1, n))
         by_class = jnp.broadcast_to(offset, (n, len(self.y))).T

@@ -41,7 +41,7 @@ class Basis:
 
     def whiten_rows(self, X: Array) -> Array:
         """(q, n) the rows of the model matrix, in these coordinates."""
-        n, centre = len(X), self.centre
+        n, centre = X.shape[0], self.centre
         if centre is None:
             return matmul(self.root, X.T)
 
@@ -50,7 +50,7 @@ class Basis:
             return lax.dynamic_update_slice_in_dim(result, block, index[0], axis=1)
 
         empty = jnp.zeros((len(self.root), n), X.dtype)
-        return fold_rows(fill, empty, jnp.ones(n, X.dtype), X, jnp.arange(n)) if n else empty
+        return fold_rows(fill, empty, jnp.ones(n, X.dtype), X, jnp.arange(n)) if n != 0 else empty
 
     @property
     def params_root(self) -> Array:

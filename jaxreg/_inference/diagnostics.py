@@ -14,11 +14,17 @@ if TYPE_CHECKING:
     from jaxreg._inference.fit import Fit
 
 
-def leverage_of(fit: "Fit", whitened: Array) -> Array:
-    leverage = ((whitened * jnp.sqrt(fit.information)) ** 2).sum(0)
+def leverage_noise(fit: "Fit", leverage: Array) -> Array:
+    """How far from 1 a leverage of 1 may come out."""
     # Leverages sum to the rank, so the error in their sum shows how far they can be trusted.
     noise = 100 * eps(leverage) + 4 * jnp.abs(leverage.sum() - fit.rank)
-    return jnp.where(leverage > 1 - jnp.minimum(noise, 1e-3), 1, leverage)
+    # An iterative fit has the information of its last step but one.
+    return jnp.minimum(noise + fit._iterative * eps(leverage) ** 0.4, 1e-3)
+
+
+def leverage_of(fit: "Fit", whitened: Array) -> Array:
+    leverage = ((whitened * jnp.sqrt(fit.information)) ** 2).sum(0)
+    return jnp.where(leverage > 1 - leverage_noise(fit, leverage), 1, leverage)
 
 
 def remainder(leverage: Array) -> Array:
@@ -50,7 +56,7 @@ def influence(fit: "Fit", X: Array) -> Influence:
 
 def durbin_watson(fit: "Fit") -> Array:
     residuals = fit.pearson_residuals[present_first(fit.weights)]
-    changes = jnp.where(jnp.arange(1, len(residuals)) < fit.n_obs, jnp.diff(residuals), 0)
+    changes = jnp.where(jnp.arange(1, residuals.shape[0]) < fit.n_obs, jnp.diff(residuals), 0)
     return (norm(changes) / norm(residuals)) ** 2
 
 

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +15,7 @@ from jaxreg._base.numeric import matmul
 from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import Rule, finite
 from jaxreg._base.status import Status
-from jaxreg._inference import collinearity, diagnostics, sandwich, wald
+from jaxreg._inference import collinearity, diagnostics, messages, sandwich, wald
 from jaxreg._inference.batching import Argument, derived, per_fit
 from jaxreg._inference.design import Basis
 from jaxreg._inference.distributions import StudentT
@@ -24,6 +24,7 @@ from jaxreg._inference.sample import checked
 
 LEVEL = Rule("level", Status.BAD_TOL, "lie strictly between 0 and 1", lambda x: (x > 0) & (x < 1))
 _LAGS = Rule("lags", Status.BAD_TOL, "be a whole number from 0", lambda x: (x >= 0) & (x % 1 == 0))
+_MOST_WAYS = 4  # each one more doubles the work of a clustered covariance
 
 
 @pytree
@@ -45,6 +46,10 @@ class Fit(abc.ABC):
     basis: Basis
     meat: Array | None  # (q, q) a robust covariance in `basis`, over the dispersion
     estimates_dispersion: bool = static()
+    # (q, q) the projection on what a single row or cluster decides, of whose noise `meat` has none
+    untestable: Array | None = dataclasses.field(default=None, kw_only=True)
+
+    _iterative: ClassVar[bool] = False
 
     if TYPE_CHECKING:
 
@@ -116,7 +121,18 @@ class Fit(abc.ABC):
         return per_fit(wald.confint, self, self._level(level))
 
     def hypothesis(self, matrix: ArrayLike, value: ArrayLike = 0.0) -> HypothesisTest:
-        """The Wald test of `matrix @ params = value`, for a (q,) or (r, q) matrix."""
+        """The Wald test of `matrix @ params = value`, for a (q,) or (r, q) matrix.
+
+        It is NaN, with a warning, where separation or a robust covariance leaves nothing to test.
+        """
+        test = self._hypothesis(matrix, value)
+        if self._is_plain(test.statistic) and self._is_void(test):
+            involves = np.reshape(matrix, (-1, self.basis.aliased.size)) != 0
+            diverges = (involves & np.asarray(self._without_estimate)).any()
+            messages.warn_of_no_test("this hypothesis", is_robust=not diverges)
+        return test
+
+    def _hypothesis(self, matrix: ArrayLike, value: ArrayLike = 0.0) -> HypothesisTest:
         rows, q = inputs.numbers("matrix", matrix), self.basis.aliased.shape[-1]
         if rows.ndim not in (1, 2) or rows.shape[-1] != q or not rows.size:
             raise ValueError(
@@ -130,33 +146,42 @@ class Fit(abc.ABC):
             for name, x in [("matrix", rows), ("value", target)]
         ]
         test = per_fit(wald.linear_hypothesis, self, *arguments)
-        plain = not inputs.is_traced(test.statistic) and not self.status.ndim
-        if plain and np.isnan(test.statistic).all() and (np.asarray(self.sigma) > 0).all():
-            raise ValueError(
-                "matrix must have independent rows that involve no aliased parameter, and no more "
-                "of them than a robust covariance has rank."
-            )
+        if self._is_plain(test.statistic) and self._is_void(test):
+            blank = dict.fromkeys(vars(self).keys() & {"meat", "untestable", "diverging"})
+            classical = dataclasses.replace(self, **blank)
+            if self._is_void(per_fit(wald.linear_hypothesis, classical, *arguments)):
+                raise ValueError(
+                    "matrix must have independent rows that involve no aliased parameter."
+                )
         return test
+
+    def _is_plain(self, result: Array) -> bool:
+        return not inputs.is_traced(result) and not self.status.ndim
+
+    def _is_void(self, test: HypothesisTest) -> bool:
+        return bool(
+            np.isnan(np.asarray(test.statistic)).all() and (np.asarray(self.sigma) > 0).all()
+        )
 
     def robust(self, X: ArrayLike, kind: str = "HC3") -> Self:
         """This fit with a covariance that allows unequal variances: "HC0" to "HC3"."""
         kind = inputs.choice("kind", kind, sandwich.KINDS)
         return self._with_meat(sandwich.heteroskedastic, self._own_rows(X), kind=kind)
 
-    def clustered(self, X: ArrayLike, groups: ArrayLike, kind: str = "HC1") -> Self:
-        """This fit with a covariance that allows dependence within groups, one label per row.
+    def clustered(self, X: ArrayLike, groups: ArrayLike, kind: str | None = None) -> Self:
+        """This fit with a covariance that allows dependence within groups, as `vcovCL` gives it.
 
-        It has a factor G / (G - 1) for G groups, and under "HC1" (n - 1) / (n - rank) as well.
-        t and F tests take G - 1 degrees of freedom.
+        Args:
+            X: The rows of the fit.
+            groups: (n,) labels, or (n, ways) to cluster in several ways at once.
+            kind: "HC0" has a factor G / (G - 1) for G groups, and is the default for `glm`. "HC1"
+                has (n - 1) / (n - rank) as well, and is the default for `ols`.
+
+        t and F tests take G - 1 degrees of freedom, for the way with the fewest groups.
         """
+        kind = self._cluster_kind() if kind is None else kind
         kind, n = inputs.choice("kind", kind, sandwich.KINDS[:2]), self.weights.shape[-1]
-        if inputs.is_traced(groups):
-            codes = inputs.vector("groups", groups, n, "row")
-        else:
-            names, codes = inputs.labels("groups", groups, n)
-            if len(names) < 2:
-                raise ValueError("groups must hold at least two different labels.")
-        arguments = self._own_rows(X), Argument("groups", codes, 1)
+        arguments = self._own_rows(X), Argument("groups", _cluster_codes(groups, n), 2)
         return self._with_meat(sandwich.clustered, *arguments, kind=kind)
 
     def newey_west(self, X: ArrayLike, lags: ArrayLike | None = None) -> Self:
@@ -197,6 +222,14 @@ class Fit(abc.ABC):
         """Raise unless each row has one linear predictor and a loss of its own."""
         return
 
+    def _cluster_kind(self) -> str:
+        return "HC1"
+
+    @property
+    def _without_estimate(self) -> Array:
+        """(q,) for one fit."""
+        return self.basis.aliased
+
     def _bic_size(self) -> Array:
         return self.n_obs
 
@@ -205,9 +238,13 @@ class Fit(abc.ABC):
         return matmul(X, params[1:]) + params[0] if self.has_intercept else matmul(X, params)
 
     def _with_meat(self, make: Callable[..., Any], *arguments: Argument, **options: Any) -> Self:
-        meat, df, se = per_fit(_sandwiched, self, *arguments, make=make, **options)
+        (meat, untestable, df), se = per_fit(_sandwiched, self, *arguments, make=make, **options)
+        if self._is_plain(se):
+            lost = np.isnan(np.asarray(se)) & ~np.isnan(np.asarray(self.se))
+            if lost.any():
+                messages.warn_of_lost_errors(lost.reshape(len(lost), -1).any(1), self.has_intercept)
         df_test = df[..., 0] if self.per_response else df
-        return dataclasses.replace(self, meat=meat, df_test=df_test, se=se)
+        return dataclasses.replace(self, meat=meat, untestable=untestable, df_test=df_test, se=se)
 
     @property
     def _n_columns(self) -> int:
@@ -237,10 +274,27 @@ class Fit(abc.ABC):
         return self._argument(name, array, min(array.ndim, 1))
 
 
+def _cluster_codes(groups: Any, n: int) -> Any:
+    """(n, ways) numbers."""
+    table = groups if inputs.is_traced(groups) else np.asarray(groups)
+    if table.ndim not in (1, 2) or table.shape[0] != n or not 0 < table.size // n <= _MOST_WAYS:
+        raise ValueError(
+            f"groups must have one label per row of X, shape ({n},), or a column of them for each "
+            f"of up to {_MOST_WAYS} ways to cluster; not {table.shape}."
+        )
+    if inputs.is_traced(table):
+        return table.reshape(n, -1)
+    ways = [inputs.labels("groups", column, n) for column in table.reshape(n, -1).T]
+    if any(len(names) < 2 for names, _ in ways):
+        raise ValueError("groups must hold at least two different labels.")
+    return np.column_stack([codes for _, codes in ways])
+
+
 def _sandwiched(
-    fit: Fit, *values: Array, make: Callable[..., tuple[Array, Array]], **options: Any
-) -> tuple[Array, Array, Array]:
+    fit: Fit, *values: Array, make: Callable[..., sandwich.Sandwich], **options: Any
+) -> tuple[sandwich.Sandwich, Array]:
     classical_df = fit.df_resid if fit.estimates_dispersion else jnp.inf
     fit = dataclasses.replace(fit, df_test=jnp.asarray(classical_df, fit.params.dtype))
-    meat, df = make(fit, *values, **options)
-    return meat, df, wald.standard_errors(dataclasses.replace(fit, meat=meat))
+    found = make(fit, *values, **options)
+    fit = dataclasses.replace(fit, meat=found.meat, untestable=found.untestable)
+    return found, wald.standard_errors(fit)

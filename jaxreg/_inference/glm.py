@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxreg._base import inputs
@@ -14,7 +15,7 @@ from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import Rule, finite, first_broken
 from jaxreg._base.status import Status, warn
 from jaxreg._families import Family, MultiGaussian, Multinomial, as_family
-from jaxreg._inference import likelihood, overdispersion, wald
+from jaxreg._inference import likelihood, messages, overdispersion, wald
 from jaxreg._inference.curvature import Loss
 from jaxreg._inference.glm_fit import GLMFit
 from jaxreg._inference.maximum_likelihood import estimate
@@ -24,14 +25,10 @@ from jaxreg._inference.sums import norm
 _DISPERSION = Rule(
     "dispersion", Status.BAD_FAMILY, "be positive and finite", lambda d: finite(d) & (d > 0)
 )
-_WARNINGS = {
-    Status.NOT_CONVERGED: "The fit did not converge; see .status. The loss may have no unique "
-    "minimum, or the data may need float64.",
-    Status.SEPARATED: "The data are separated: the likelihood keeps rising as some estimates go to "
-    "infinity, so those and their standard errors mean nothing; see .status. Drop or merge the "
-    "columns concerned, or add a penalty with ridge. In float32, a gross outlier in X "
-    "can look the same.",
-}
+_NOT_CONVERGED = (
+    "The fit did not converge; see .status. The loss may have no unique minimum, or the data may "
+    "need float64."
+)
 
 
 @pytree
@@ -50,7 +47,7 @@ class _Model:
 def _fit(sample: Sample, model: _Model) -> GLMFit:
     X, family = sample.X, model.family
     weights = family.row_weights(sample.y, sample.weights)
-    weights = jnp.ones(len(X), X.dtype) if weights is None else present(weights)
+    weights = jnp.ones(X.shape[0], X.dtype) if weights is None else present(weights)
     loss = Loss(family, family.response(sample.y), weights)
     offset = loss.free_part(jnp.zeros((), X.dtype) if sample.offset is None else sample.offset)
     found = estimate(loss, X, offset, sample.intercept)
@@ -91,6 +88,7 @@ def _fit(sample: Sample, model: _Model) -> GLMFit:
         eta=found.eta,
         n_iterations=found.steps,
         theta_se=theta_se,
+        diverging=found.diverging.reshape(params.shape),
     )
     return blank_if_bad(status, dataclasses.replace(fit, se=wald.standard_errors(fit)))
 
@@ -112,8 +110,8 @@ def _dispersion(value: ArrayLike | str | None, family: Family) -> Any:
 def glm(
     X: ArrayLike,
     y: ArrayLike,
-    *,
     family: Any,
+    *,
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
     intercept: bool = True,
@@ -134,14 +132,15 @@ def glm(
 
     Returns:
         A `GLMFit`. Separation, a failure to converge and a bad value each set `status`. In a plain
-        call, the first two also warn and the last raises.
+        call, the first two also warn and the last raises. Under separation, `diverging` marks the
+        estimates that have no finite value, and the others keep their standard errors.
     """
     design = inputs.matrix("X", X)
-    family, response = as_family(family).check(y, len(design))
+    family, response = as_family(family).check(y, design.shape[0])
     if isinstance(family, MultiGaussian):
         raise ValueError("family cannot be mgaussian here: ols takes several responses.")
     if offset is not None:
-        offset = inputs.offset("offset", offset, len(design), family.n_outputs(response))
+        offset = inputs.offset("offset", offset, design.shape[0], family.n_outputs(response))
     sample = Sample.of(design, response, weights, offset, intercept)
     sample = dataclasses.replace(sample, intercept=sample.intercept and family.has_intercept)
     model = _Model(family, _dispersion(dispersion, family), type(family))
@@ -151,5 +150,9 @@ def glm(
         nothing = "y must hold an event or a count in some row of positive weight."
         cause = nothing if status == Status.BAD_Y else None
         raise_if_bad(fit.status, model.rules(), model.arguments(sample), cause)
-        warn(_WARNINGS[status])
+        if status == Status.SEPARATED:
+            diverging = np.asarray(fit.diverging).reshape(len(fit.params), -1).any(1)
+            messages.warn_of_separation(diverging, sample.intercept)
+        else:
+            warn(_NOT_CONVERGED)
     return fit

@@ -1,19 +1,23 @@
 """The result of `glm`."""
 
+from typing import ClassVar
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
-from jaxreg._base.numeric import ratio
+from jaxreg._base.numeric import eps, ratio
 from jaxreg._base.pytree import pytree
+from jaxreg._base.status import Status
 from jaxreg._families import Family, Multinomial
 from jaxreg._inference import likelihood, maximum_likelihood, wald
 from jaxreg._inference.batching import Argument, derived, per_fit
 from jaxreg._inference.curvature import Loss, with_reference_class
 from jaxreg._inference.fit import Fit
 from jaxreg._inference.reports import HypothesisTest, Interval
+from jaxreg._inference.sums import norm
 
 
 @pytree
@@ -31,6 +35,14 @@ class GLMFit(Fit):
     n_iterations: Array  # ()
     theta_se: Array | None = None  # () if a negative binomial's theta was estimated
     trials: Array | None = None  # (n,) of a binomial whose weights are multiples of them
+    diverging: Array | None = None  # like `params`: those that separation sends to infinity
+
+    _iterative: ClassVar[bool] = True
+
+    @property
+    def _without_estimate(self) -> Array:
+        aliased = self.basis.aliased
+        return aliased if self.diverging is None else aliased | self.diverging.ravel()
 
     @property
     def theta(self) -> Array:
@@ -170,6 +182,9 @@ class GLMFit(Fit):
             shift = inputs.offset("offset", shift, *shape)
         return rows, self._argument("offset", shift, min(shift.ndim, 2))
 
+    def _cluster_kind(self) -> str:
+        return "HC0"
+
     def _bic_size(self) -> Array:
         if self.family.couples_rows:
             return ((self.y[:, -1] > 0) & (self.weights > 0)).sum()
@@ -196,7 +211,9 @@ def _predict(fit: GLMFit, X: Array, offset: Array, scale: str) -> Array:
 
 
 def _interval(fit: GLMFit, X: Array, offset: Array, level: Array, scale: str) -> Interval:
-    eta, se = fit._linear_predictor(X) + offset, wald.deviation(fit, fit.basis.whiten_rows(X))
+    eta, whitened = fit._linear_predictor(X) + offset, fit.basis.whiten_rows(X)
+    runs_off = (fit.status == Status.SEPARATED) & (norm(whitened, axis=0) > eps(eta) ** -0.25)
+    se = jnp.where(runs_off, jnp.nan, wald.deviation(fit, whitened))
     margin = wald.critical_value(fit, level) * se
     if scale == "link":
         return Interval(eta, se, eta - margin, eta + margin)

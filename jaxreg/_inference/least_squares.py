@@ -23,9 +23,16 @@ from jaxreg._base.pytree import select
 from jaxreg._inference import derivatives
 from jaxreg._inference.cholesky import inverse_root
 from jaxreg._inference.design import Basis, model_matrix
-from jaxreg._inference.orthogonal import orthogonalise
+from jaxreg._inference.orthogonal import exceeds_float32, orthogonalise
 from jaxreg._inference.refinement import refine
-from jaxreg._inference.sums import MOST_IN_ONE_PRODUCT, fold_rows, norm, times, weighted_sum
+from jaxreg._inference.sums import (
+    MOST_IN_ONE_PRODUCT,
+    at_most,
+    fold_rows,
+    norm,
+    times,
+    weighted_sum,
+)
 
 T = TypeVar("T")
 
@@ -38,11 +45,19 @@ class Projection(NamedTuple):
     effects: Array  # (q, m) the rest of the responses, in the basis
     x_mean: Array  # (p,) not finite if any value in the column is not
     needs_qr: Array  # ()
+    is_rough: Array  # () whether float32 may leave fewer than three digits
 
     @property
     def theta(self) -> Array:
         """(q, m) the coefficients of `model_matrix` for the responses less `level`."""
         return times(self.basis.root.T, self.effects)
+
+
+class _Factors(NamedTuple):
+    root: Array
+    effects: Array
+    aliased: Array
+    is_rough: Array
 
 
 def _mended(mend: bool, needed: Array, quick: T, careful: Callable[[], T]) -> T:
@@ -70,13 +85,15 @@ def project(X: Array, Y: Array, weights: Array, intercept: bool, mend: bool = Tr
     removed = jnp.pad(jnp.abs(x_mean), (1, 0)) * jnp.sqrt(total) if intercept else 0 * x_mean
 
     arguments = X, rest, root_weights, centre, removed
-    if len(X) < len(removed):
-        (root, effects, aliased), reliable = _by_qr(*arguments), jnp.bool_(False)
+    if at_most(X.shape[0], len(removed) - 1):
+        (root, effects, aliased, is_rough), reliable = _by_qr(*arguments), jnp.bool_(False)
     else:
         quick, reliable = _by_cholesky(*arguments)
-        root, effects, aliased = _mended(mend, ~reliable, quick, lambda: _by_qr(*arguments))
+        root, effects, aliased, is_rough = _mended(
+            mend, ~reliable, quick, lambda: _by_qr(*arguments)
+        )
     basis = Basis(centre, root * lax.rsqrt(top), aliased)
-    return Projection(basis, level, effects * jnp.sqrt(top), x_mean, ~reliable)
+    return Projection(basis, level, effects * jnp.sqrt(top), x_mean, ~reliable, is_rough)
 
 
 def _cross_products(X: Array, Y: Array, root_weights: Array, centre: Array | None) -> Array:
@@ -114,7 +131,7 @@ def _cross_products(X: Array, Y: Array, root_weights: Array, centre: Array | Non
 
 def _by_cholesky(
     X: Array, Y: Array, root_weights: Array, centre: Array | None, removed: Array
-) -> tuple[tuple[Array, Array, Array], Array]:
+) -> tuple[_Factors, Array]:
     q = len(removed)
     products = _cross_products(X, Y, root_weights, centre)
     root, inflation = inverse_root(products[:, :q])
@@ -125,12 +142,12 @@ def _by_cholesky(
     above_rounding = q * inflation * (64 * eps(X) * removed) ** 2 < squares
     in_range = (squares > info.tiny**0.5) & (squares < info.max**0.5)
     reliable = (accurate & above_rounding & in_range & jnp.isfinite(effects).all(1)).all()
-    return (root, effects, jnp.zeros(q, bool)), reliable
+    return _Factors(root, effects, jnp.zeros(q, bool), jnp.bool_(False)), reliable
 
 
 def _by_qr(
     X: Array, Y: Array, root_weights: Array, centre: Array | None, removed: Array
-) -> tuple[Array, Array, Array]:
+) -> _Factors:
     q = len(removed)
 
     def add(sofar: Array, w: Array, x: Array, y: Array) -> Array:
@@ -140,7 +157,7 @@ def _by_qr(
         rotation, upper = jnp.linalg.qr(stacked[:, :q])
         return jnp.concatenate([upper, matmul(rotation.T, stacked[:, q:])], axis=1)
 
-    if len(X) <= q:
+    if at_most(X.shape[0], q):
         reduced = model_matrix(X, centre, Y) * root_weights[:, None]  # no rows to be rid of
     else:
         empty = jnp.zeros((q, q + Y.shape[1]), X.dtype)
@@ -152,8 +169,13 @@ def _by_qr(
     lengths = norm(reduced[:, :q], axis=0)
     unit = power_of_two(lengths + removed)
     columns = (reduced[:, :q] / unit).T
-    directions, root, aliased = orthogonalise(columns, (lengths + removed) / unit)
-    return root / unit, matmul(directions, reduced[:, q:]), aliased
+    # In float32, the usual margin for the rounding of the data would take in years squared.
+    single = X.dtype == jnp.float32
+    directions, root, aliased = orthogonalise(
+        columns, (lengths + removed / (16 if single else 1)) / unit
+    )
+    is_rough = exceeds_float32(columns, directions, root, aliased) if single else jnp.bool_(False)
+    return _Factors(root / unit, matmul(directions, reduced[:, q:]), aliased, is_rough)
 
 
 class Solution(NamedTuple):

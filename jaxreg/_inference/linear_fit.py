@@ -30,7 +30,7 @@ class LinearFit(Fit):
 
     @property
     def per_response(self) -> tuple[str, ...]:
-        names: tuple[str, ...] = ("params", "se", "sigma", "meat", "residuals")
+        names: tuple[str, ...] = ("params", "se", "sigma", "meat", "untestable", "residuals")
         names += ("residual_norm", "explained_norm", "response_norm")
         return names if self.sigma.ndim > self.status.ndim else ()
 

@@ -13,6 +13,7 @@ from jaxreg._families import Cox, Gaussian, Multinomial
 from jaxreg._inference import derivatives, least_squares, likelihood, newton, overdispersion
 from jaxreg._inference.curvature import Loss
 from jaxreg._inference.design import Basis
+from jaxreg._inference.sums import largest, norm
 
 
 class Estimate(NamedTuple):
@@ -22,6 +23,7 @@ class Estimate(NamedTuple):
     steps: Array
     status: Array
     x_mean: Array  # (p,) not finite if any value in the column is not
+    diverging: Array  # (q, outputs)
     log_theta: Array | None = None  # of a family that lacks theta
 
 
@@ -47,30 +49,53 @@ def _estimate(loss: Loss, X: Array, offset: Array, intercept: bool) -> Estimate:
         projection, params, residuals, *_ = least_squares.solve(
             X, (y - offset).T, weights, intercept
         )
-        steps, status = jnp.int32(1), jnp.int32(Status.OK)
-        return Estimate(params, y - residuals.T, projection.basis, steps, status, projection.x_mean)
+        steps, status = jnp.int32(1), _status(jnp.int32(Status.OK), projection.is_rough)
+        eta, none = y - residuals.T, jnp.zeros(params.shape, bool)
+        return Estimate(params, eta, projection.basis, steps, status, projection.x_mean, none)
     if isinstance(family, Cox):
         return _proportional_hazards(loss, X, offset, family.strata)
 
-    target, k = jnp.zeros((len(X), 1), X.dtype), loss.n_outputs
+    target, k = jnp.zeros((X.shape[0], 1), X.dtype), loss.n_outputs
     if likelihood.has_known_link(family):
         # The first step of iteratively reweighted least squares needs no coefficients.
         eta = family.link(likelihood.starting_mean(family, y, weights))
         weights = likelihood.information(family, eta, y, weights)
         target = (eta - offset + ratio(family.residual(eta, y, loss.weights), weights)).T
-    basis, level, effects, x_mean, _ = least_squares.project(X, target, weights, intercept)
+    basis, level, effects, x_mean, _, is_rough = least_squares.project(
+        X, target, weights, intercept
+    )
     effects = jnp.broadcast_to(effects.T, (k, len(effects)))
     optimum = newton.minimise(loss, X, basis, effects, offset + level, weights.sum(), log_theta)
     params = basis.uncentre(optimum.coef.T).at[0].add(level)
-    basis = Basis(basis.centre, optimum.root, jnp.repeat(basis.aliased, k))
-    return Estimate(
-        params, optimum.eta, basis, optimum.steps, optimum.status, x_mean, optimum.log_theta
-    )
+    return _estimate_from(optimum, basis, params, optimum.eta, x_mean, is_rough)
+
+
+def _estimate_from(
+    optimum: newton.Optimum, start: Basis, params: Array, eta: Array, x_mean: Array, is_rough: Array
+) -> Estimate:
+    basis = Basis(start.centre, optimum.root, jnp.repeat(start.aliased, len(eta)))
+    diverging = (optimum.status == Status.SEPARATED) & _running_off(optimum.drift.T, start, basis)
+    status = _status(optimum.status, is_rough)
+    return Estimate(params, eta, basis, optimum.steps, status, x_mean, diverging, optimum.log_theta)
+
+
+def _status(status: Array, is_rough: Array) -> Array:
+    return jnp.where(is_rough & (status == Status.OK), jnp.int32(Status.NOT_CONVERGED), status)
+
+
+def _running_off(drift: Array, start: Basis, end: Basis) -> Array:
+    """Which estimates of a separated fit are still moving, or have lost all their information."""
+    unit = norm(start.params_root, axis=0)[:, None]
+    speed = ratio(jnp.abs(start.uncentre(drift)), unit)
+    se = norm(end.params_root, axis=0).reshape(drift.shape)
+    little = eps(drift) ** 0.25
+    settled = (speed < little * largest(speed.ravel())) & (little * se < unit)
+    return ~settled & ~start.aliased[:, None]
 
 
 def _proportional_hazards(loss: Loss, X: Array, offset: Array, strata: Array | None) -> Estimate:
     """A column is aliased if it is constant within strata, among the rows that are ever at risk."""
-    n, within = len(X), X
+    n, within = X.shape[0], X
     observed = loss.y.to_rows(loss.y.is_event.astype(X.dtype), n) * loss.weights
     exposure = ratio(observed - loss.score(jnp.zeros((1, n), X.dtype))[0], loss.weights)
     weights = jnp.where(exposure > 8 * eps(X) * exposure.max(), loss.weights, 0)
@@ -79,13 +104,12 @@ def _proportional_hazards(loss: Loss, X: Array, offset: Array, strata: Array | N
         codes = jnp.unique(strata, return_inverse=True, size=n)[1]
         present = jnp.where(weights > 0, jnp.arange(n, dtype=jnp.int32), 0)
         within = X - X[jnp.zeros_like(present).at[codes].max(present)[codes]]
-    full, _, _, x_mean, _ = least_squares.project(within, 0 * X[:, :1], weights, True)
+    full, _, _, x_mean, _, is_rough = least_squares.project(within, 0 * X[:, :1], weights, True)
     basis = Basis(None, full.root[1:, 1:], full.aliased[1:])
     mass = observed.sum()
     optimum = newton.minimise(loss, within - x_mean, basis, jnp.zeros_like(X[:1]), offset, mass)
     eta = matmul(X, optimum.coef.T).T + offset
-    basis = Basis(None, optimum.root, basis.aliased)
-    return Estimate(optimum.coef.T, eta, basis, optimum.steps, optimum.status, x_mean)
+    return _estimate_from(optimum, basis, optimum.coef.T, eta, x_mean, is_rough)
 
 
 def _with_intercept(loss: Loss, offset: Array) -> Array:
@@ -98,7 +122,7 @@ _WITH_INTERCEPT = Program(_with_intercept, differentiable=True)
 def null_deviance(loss: Loss, offset: Array | None, intercept: bool) -> Array:
     """Of the model with the offset and the intercept alone."""
     family, y, weights = loss
-    eta = jnp.zeros((loss.n_outputs, len(weights)), weights.dtype) if offset is None else offset
+    eta = jnp.zeros((loss.n_outputs, weights.shape[0]), weights.dtype) if offset is None else offset
     if intercept and offset is None and isinstance(family, Multinomial) and not family.overridden:
         shares = matmul(y, weights / weights.sum())
         logs = jnp.log(jnp.maximum(shares, jnp.finfo(eta.dtype).tiny))

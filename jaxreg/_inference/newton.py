@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._base.numeric import eps, matmul, once
+from jaxreg._base.pytree import select
 from jaxreg._base.status import Status
 from jaxreg._inference import likelihood, overdispersion
 from jaxreg._inference.cholesky import inverse_root
@@ -31,6 +32,7 @@ class Optimum(NamedTuple):
     steps: Array
     status: Array
     log_theta: Array | None
+    drift: Array  # (outputs, q) the last step, if the loss had levelled out by then; else 0
 
 
 class _Iterate(NamedTuple):
@@ -93,7 +95,7 @@ def _step(loss: Loss, columns: Array, aliased: Array, mass: Array, now: _Iterate
     stuck = (move > now.move / 2) & (now.move > 0)
     settled = (move < (2e-8 if double else 5e-5)) | (decrement < eps(eta) ** 2 * mass)
     settled |= stuck & (move < (1e-6 if double else 1e-3))
-    if now.log_theta is not None:  # on a flat ridge, theta moves far more than the means do
+    if log_theta is not None:  # on a flat ridge, theta moves far more than the means do
         moving = jnp.abs(log_theta - now.log_theta) > 1e-4
         settled &= ~moving | (now.steps > _MOST_STEPS // 2)
     worst = largest(inflation)
@@ -112,6 +114,12 @@ def _step(loss: Loss, columns: Array, aliased: Array, mass: Array, now: _Iterate
     for reached, code in reversed(endings):
         status = jnp.where(reached, jnp.int32(code), status)
     drifting = stuck & (move > 0.005) & flat
+    # The last sound step tells which estimates run off, and has the information of the others.
+    direction, decrement, root = select(
+        (unbounded | broken) & (now.move > 0),
+        (now.direction, now.decrement, now.root),
+        (direction, decrement, root),
+    )
     return _Iterate(
         eta,
         position,
@@ -177,17 +185,20 @@ def minimise(
             final = inverse_root(weighted_gram(columns, expected) + jnp.diag(aliased))[0]
             root = jnp.where(now.status == _NEEDS_NEW_BASIS, root, final)
         root = matmul(root, whitener if k == 1 else jnp.kron(whitener, jnp.eye(k, dtype=X.dtype)))
-        return Optimum(coef, eta, root, now.steps, now.status, now.log_theta), jnp.zeros_like(
-            position
+        drift = jnp.where(
+            now.decrement < eps(eta) ** 0.5 * mass, matmul(now.direction, whitener), 0
         )
+        optimum = Optimum(coef, eta, root, now.steps, now.status, now.log_theta, drift)
+        return optimum, jnp.zeros_like(position)
 
     start = Optimum(
         coef=jnp.zeros_like(effects),
-        eta=jnp.broadcast_to(offset, (k, len(X))),
+        eta=jnp.broadcast_to(offset, (k, X.shape[0])),
         root=basis.root if k == 1 else jnp.zeros((q * k, q * k), X.dtype),
         steps=jnp.int32(0),
         status=jnp.int32(_NEEDS_NEW_BASIS),
         log_theta=log_theta,
+        drift=jnp.zeros_like(effects),
     )
     optimum, _ = lax.while_loop(
         lambda state: state[0].status == _NEEDS_NEW_BASIS, in_basis, (start, effects)

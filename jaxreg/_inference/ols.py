@@ -13,7 +13,7 @@ from jaxreg._base.inputs import ArrayLike
 from jaxreg._base.numeric import present, ratio
 from jaxreg._base.program import Program, is_plain_call, mended_if_need_be
 from jaxreg._base.rules import first_broken
-from jaxreg._base.status import Status
+from jaxreg._base.status import Status, warn
 from jaxreg._inference import least_squares
 from jaxreg._inference.linear_fit import LinearFit
 from jaxreg._inference.sample import (
@@ -25,17 +25,23 @@ from jaxreg._inference.sample import (
 )
 from jaxreg._inference.sums import norm
 
+_ROUGH = (
+    "The columns of X are too nearly dependent for float32: the fit may lack three right digits, "
+    "or have dropped a column that is not truly aliased; see .status. Centre the columns before "
+    "taking their powers or products, or pass float64 data."
+)
+
 
 def _fit(sample: Sample, mend: bool) -> LinearFit:
-    X, Y = sample.X, sample.y.reshape(len(sample.y), -1)
-    weights = jnp.ones(len(X), X.dtype) if sample.weights is None else present(sample.weights)
+    X, Y = sample.X, sample.y.reshape(sample.y.shape[0], -1)
+    weights = jnp.ones(X.shape[0], X.dtype) if sample.weights is None else present(sample.weights)
     projection, params, residuals, residual_norm, needs_mending = least_squares.solve(
         X, Y, weights, sample.intercept, mend
     )
     # The means stand in for X, which spares a pass over it.
     status = first_broken(LEAST_SQUARES_RULES, vars(sample) | {"X": projection.x_mean})
-    if not mend:
-        status = jnp.where((status == Status.OK) & needs_mending, Status.NOT_CONVERGED, status)
+    is_rough = projection.is_rough if mend else needs_mending
+    status = jnp.where((status == Status.OK) & is_rough, Status.NOT_CONVERGED, status)
 
     basis = projection.basis
     rank, n_obs = (~basis.aliased).sum(dtype=jnp.int32), (weights > 0).sum(dtype=jnp.int32)
@@ -80,7 +86,7 @@ def _as_responses(sample: Sample) -> LinearFit:
 
 def _at_once(batched: Any, sample: Sample) -> LinearFit | None:
     only_y = batched[0].y and not batched[0].X and not batched[0].weights
-    return _AS_RESPONSES(sample) if only_y and sample.y.ndim == 2 and len(sample.y) else None
+    return _AS_RESPONSES(sample) if only_y and sample.y.ndim == 2 and sample.y.shape[0] else None
 
 
 _AS_RESPONSES = Program(_as_responses)
@@ -102,13 +108,15 @@ def ols(
 
     Returns:
         A `LinearFit`. A bad value sets `status` and makes every number NaN; in a plain call it
-        raises.
+        raises. Columns too nearly dependent for float32 give `NOT_CONVERGED`, and a warning.
     """
     design = inputs.matrix("X", X)
-    sample = Sample.of(design, responses(y, len(design)), weights, None, intercept)
+    sample = Sample.of(design, responses(y, design.shape[0]), weights, None, intercept)
     fit = mended_if_need_be(
         lambda mend: (_COMPLETE if mend else _HOPEFUL)(sample),
-        hopeful=is_plain_call(sample) and len(design) > design.shape[1],
+        hopeful=is_plain_call(sample) and design.shape[0] > design.shape[1],
     )
     raise_if_bad(fit.status, LEAST_SQUARES_RULES, vars(sample))
+    if is_plain_call(sample) and int(fit.status):
+        warn(_ROUGH)
     return fit

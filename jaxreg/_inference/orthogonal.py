@@ -6,6 +6,9 @@ from jax import Array, lax
 from jaxreg._base.numeric import entry, eps, matmul, with_entry
 
 _DATA_ROUNDING = 8  # in eps: how exactly the values of a derived column can be expected to fit
+_ARITHMETIC = 16  # in eps: what a factorisation leaves of a column that is exactly aliased
+_MOST_ERROR_GROWTH = 2e4  # in float32; standard errors then still have three or four digits
+_NEARLY_DEPENDENT = 300  # the same measure
 
 
 def orthogonalise(columns: Array, sizes: Array) -> tuple[Array, Array, Array]:
@@ -40,3 +43,15 @@ def orthogonalise(columns: Array, sizes: Array) -> tuple[Array, Array, Array]:
     start = (jnp.zeros((most + 1, columns.shape[1] + q), columns.dtype), jnp.int32(0))
     (done, _), rows = lax.scan(add, start, jnp.arange(q))
     return done[rows, :-q], done[rows, -q:], rows == most
+
+
+def exceeds_float32(columns: Array, directions: Array, root: Array, aliased: Array) -> Array:
+    """Whether `orthogonalise` kept a column too near the others, or may have dropped a real one."""
+    lengths, parts = jnp.linalg.norm(columns, axis=1), matmul(columns, directions.T)
+    left = jnp.linalg.norm(columns - matmul(parts, directions), axis=1)
+    terms = jnp.abs(matmul(parts, root)) * lengths
+    growth = jnp.linalg.norm(root * lengths, axis=0)
+    above_rounding = left > _ARITHMETIC * eps(root) * (lengths + terms.sum(1))
+    # After nearly dependent columns, as in a polynomial, rounding hides what a further one adds.
+    hidden = ((terms > lengths[:, None] / 100) & (growth > _NEARLY_DEPENDENT)).any(1)
+    return (aliased & (above_rounding | hidden)).any() | (growth > _MOST_ERROR_GROWTH).any()

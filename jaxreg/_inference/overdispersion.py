@@ -70,7 +70,13 @@ def maximise(loss: Loss, eta: Array, start: Array) -> Array:
 
     # Infinity can be a local maximum beside a higher one, so the search never starts there.
     far = jnp.full_like(start, jnp.inf)
-    first = (_finite(start), jnp.full_like(start, _LEAST), far, far, jnp.int32(0))
+    first: tuple[Array, ...] = (
+        _finite(start),
+        jnp.full_like(start, _LEAST),
+        far,
+        far,
+        jnp.int32(0),
+    )
     found = lax.while_loop(unfinished, step, first)[0]
     found = jnp.where(found >= ceiling, jnp.inf, found)
     return jnp.where(y.any(), found, jnp.inf)

@@ -7,6 +7,7 @@ rest. The estimates then come close to the exact solution for the data as stored
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._base.inputs import is_symbolic
 from jaxreg._base.numeric import matmul, once, power_of_two
 from jaxreg._inference.design import Basis, model_matrix
 from jaxreg._inference.sums import largest, weighted_sum
@@ -25,9 +26,18 @@ def _unit(x: Array) -> Array:
     return power_of_two(largest(x, 0))
 
 
-def _leading(x: Array, bits: int) -> Array:
-    """x, which is below 2 in size, to this many binary places."""
-    return jnp.round(x * 2.0**bits) / 2.0**bits
+def _leading(x: Array, grid: Array | float) -> Array:
+    """x, which is below 2 in size, in steps of 1 / grid."""
+    return jnp.round(x * grid) / grid
+
+
+def _grid(model: Array) -> Array | float:
+    """The finest power of two on which products add up exactly along either axis."""
+    mantissa = jnp.finfo(model.dtype).nmant
+    if is_symbolic(model.shape[0]):
+        length = 32 - lax.clz(jnp.maximum(jnp.asarray(model.shape[0], jnp.int32), model.shape[1]))
+        return (1 << jnp.maximum((mantissa - length) // 2 - 1, 0)).astype(model.dtype)
+    return 2.0 ** max((mantissa - max(model.shape).bit_length()) // 2 - 1, 0)
 
 
 def refine(
@@ -35,9 +45,8 @@ def refine(
 ) -> tuple[Array, Array]:
     """Better (q, m) coefficients of `model_matrix` for Y - level, and their (n, m) residuals."""
     model = model_matrix(X, basis.centre)
-    bits = max((jnp.finfo(X.dtype).nmant - max(model.shape).bit_length()) // 2 - 1, 0)
-    unit = _unit(model)
-    high = once(_leading(model / unit, bits))
+    grid, unit = _grid(model), _unit(model)
+    high = once(_leading(model / unit, grid))
     low = model / unit - high
     if basis.centre is not None:
         low += jnp.pad(_subtraction_error(X, basis.centre), [(0, 0), (1, 0)]) / unit
@@ -46,7 +55,7 @@ def refine(
     def product(factor: Array, axis: int) -> tuple[Array, Array]:
         """`factor` contracted with this axis of the model: the exact part, and the rest."""
         size = _unit(factor)
-        head = _leading(factor / size, bits) * size
+        head = _leading(factor / size, grid) * size
 
         def times(a: Array, b: Array) -> Array:
             if axis == 0 and b.shape[1] == 1:

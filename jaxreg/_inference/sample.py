@@ -35,7 +35,7 @@ class Sample:
         """From an X, a y and an offset whose shapes have been checked."""
         dtype = inputs.float_dtype(X, y)
         if weights is not None:
-            weights = inputs.as_dtype(inputs.vector("weights", weights, len(X), "row"), dtype)
+            weights = inputs.as_dtype(inputs.vector("weights", weights, X.shape[0], "row"), dtype)
         return Sample(
             y=inputs.as_dtype(y, dtype),
             weights=weights,
@@ -48,7 +48,7 @@ class Sample:
 def responses(y: ArrayLike, n: int) -> Any:
     """(n,) for one response, or (n, m) for several."""
     array = inputs.numbers("y", y)
-    if array.ndim == 2 and len(array) == n and array.shape[1] > 1:
+    if array.ndim == 2 and array.shape[0] == n and array.shape[1] > 1:
         return array
     return inputs.vector("y", array, n, "row")
 

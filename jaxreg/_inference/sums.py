@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._base import control, shards
+from jaxreg._base.inputs import is_symbolic
 from jaxreg._base.numeric import matmul, once, power_of_two, square_root
 from jaxreg._base.reductions import differentiable_total, max_abs
 
@@ -17,8 +18,13 @@ _BLOCK = 2048  # rows
 _LONGEST_RUN = 1024  # terms; the library sums more than this quicker
 
 
+def at_most(size: int, limit: int) -> bool:
+    """A size that `jax.export` leaves open counts as large."""
+    return not is_symbolic(size) and size <= limit
+
+
 def summed(x: Array, axis: int) -> Array:
-    return differentiable_total(x, axis) if x.shape[axis] <= _LONGEST_RUN else x.sum(axis)
+    return differentiable_total(x, axis) if at_most(x.shape[axis], _LONGEST_RUN) else x.sum(axis)
 
 
 def largest(x: Array, axis: int = -1) -> Array:
@@ -41,7 +47,7 @@ def times(matrix: Array, columns: Array) -> Array:
 
 def weighted_sum(weights: Array, rows: Array) -> Array:
     """`weights @ rows`, which a CPU would form as one running sum however many rows there are."""
-    if rows.dtype == jnp.float64 or len(rows) <= _LONGEST_RUN:
+    if rows.dtype == jnp.float64 or at_most(rows.shape[0], _LONGEST_RUN):
         return matmul(weights, rows)
     return (weights[:, None] * rows).sum(0)
 
@@ -50,7 +56,9 @@ def fold_rows(
     update: Callable[..., T], initial: T, weights: Array, X: Array, *more: Array, axis: int = 0
 ) -> T:
     """Call `update(result, weights, X, *more)` on cache-sized blocks along `axis`."""
-    n, p = len(weights), X.size // len(weights)
+    if is_symbolic(n := weights.shape[0]):
+        return update(initial, weights, X, *more)
+    p = X.size // n
     most = max(_BLOCK if control.on_cpu() else 2**26 // p, 2 * p)
     n_blocks = -(-n // most)
     size = -(-n // n_blocks)

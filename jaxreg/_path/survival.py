@@ -1,5 +1,7 @@
 """The baseline hazard and survival curves of a Cox fit."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +14,6 @@ from jaxreg._base.rules import Rule, finite, first_broken, raise_if_broken
 from jaxreg._base.status import Status
 from jaxreg._families import Cox
 from jaxreg._path.request import RULES
-from jaxreg._path.result import Path
 
 _TIMES = Rule("times", Status.BAD_Y, "be finite", finite)
 
@@ -24,7 +25,7 @@ class BaselineHazard:
     times: Array  # (t,)
     # In logs, because columns far from 0 put the baseline beyond the range of floats.
     log_cumulative: Array  # ([strata,] [k,] t)
-    fit: Path
+    fit: Any  # a `Path` or a `GLMFit`
 
     @property
     def cumulative(self) -> Array:
@@ -63,7 +64,7 @@ def _log_cumulative(family: Cox, etas: Array, y: Array, weights: Array, times: A
 
 
 def baseline_hazard(
-    fit: Path,
+    fit: Any,
     X: ArrayLike,
     y: ArrayLike,
     times: ArrayLike | None = None,
@@ -71,18 +72,18 @@ def baseline_hazard(
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
 ) -> BaselineHazard:
-    """The baseline hazard at each lambda of a Cox `fit`.
+    """The baseline hazard of a Cox `fit`, at each of its lambdas if it has any.
 
     Args:
-        fit: A `Path`, such as `cv.best()`.
+        fit: The result of `glm` on arrays, or a `Path` such as `cv.best()`.
         X, y, weights, offset: As they were given to the fit.
         times: At which to evaluate it. By default, the distinct times of events.
     """
     if not isinstance(getattr(fit, "family", None), Cox):
         raise TypeError(
-            "fit must be a Path of the Cox family. From a cross-validation, use .best()."
+            "fit must be a Path or a GLMFit of the Cox family, made from arrays. From a "
+            "cross-validation, use .best(); for a formula, take the arrays from model_matrix."
         )
-    assert isinstance(fit.family, Cox)
     eta = fit.predict(sparse.checked("X", X), offset=offset)
     n, dtype = len(eta), eta.dtype
     design = sparse.as_dtype("X", sparse.checked("X", X), dtype)
@@ -109,6 +110,6 @@ def baseline_hazard(
     )
     logs = _log_cumulative(family, eta.reshape(n, -1), *given.values())
     logs = jnp.where(first_broken(rules, given) == Status.OK, logs, jnp.nan)
-    logs = logs if fit.has_lambda_axis else logs[:, 0]
+    logs = logs if eta.ndim > 1 else logs[:, 0]
     logs = logs[0] if family.strata is None else logs
     return BaselineHazard(jnp.asarray(given["times"]), logs, fit)

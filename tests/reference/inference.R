@@ -21,7 +21,7 @@ shared <- function(fit) {
     cooks_distance = cooks.distance(fit), pearson_residuals = residuals(fit, "pearson"),
     log_likelihood = c(logLik(fit)), aic = AIC(fit), bic = BIC(fit),
     HC0 = vcovHC(fit, "HC0"), HC1 = vcovHC(fit, "HC1"), HC2 = vcovHC(fit, "HC2"),
-    HC3 = vcovHC(fit, "HC3"), clustered = vcovCL(fit, cluster = d$groups, type = "HC1"),
+    HC3 = vcovHC(fit, "HC3"), clustered = vcovCL(fit, cluster = d$groups),
     newey_west = NeweyWest(fit, lag = 3, prewhite = FALSE)
   )
 }
@@ -55,6 +55,7 @@ tests <- function() {
     gvif = vif(lm(y ~ X[, 1] + X[, 2] + X[, 3] + factor(X[, 4] + 2 * X[, 5]))),
     condition = kappa(design, exact = TRUE),
     condition_scaled = kappa(scale(design, FALSE, sqrt(colSums(design^2))), exact = TRUE),
+    two_way = vcovCL(full, cluster = cbind(d$groups, d$trials)),
     durbin_watson = durbinWatsonTest(residuals(full)),
     breusch_pagan = unlist(bptest(full)[c("statistic", "parameter", "p.value")]),
     holm = p.adjust(c(d$p_values, NA), "holm")[1:12], BH = p.adjust(c(d$p_values, NA), "BH")[1:12]

@@ -37,8 +37,8 @@ def lm(
 def glm(
     formula: str,
     data: Any,
-    *,
     family: Any,
+    *,
     weights: Any = None,
     offset: Any = None,
     subset: Any = None,

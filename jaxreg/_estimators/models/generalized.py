@@ -32,7 +32,7 @@ class GeneralizedLinearModel(UnpenalisedModel):
     def __init__(self, design: Design, dispersion: Any = None) -> None:
         super().__init__(design)
         self._dispersion = dispersion
-        with design.naming_positions():
+        with design.naming_positions(), self._naming_columns():
             self._fit = self._solve(design.sample())
 
     def _solve(self, sample: padding.Sample) -> GLMFit:

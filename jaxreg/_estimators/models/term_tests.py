@@ -16,8 +16,8 @@ from jaxreg._estimators.scope import compute
 from jaxreg._estimators.summaries import significance
 from jaxreg._estimators.summaries.anova import AnovaTable
 from jaxreg._estimators.summaries.naming import family_name, marked
-from jaxreg._estimators.summaries.unpenalised import is_quasi
-from jaxreg._inference import LinearFit
+from jaxreg._estimators.summaries.unpenalised import has_tests, is_quasi
+from jaxreg._inference import LinearFit, messages
 from jaxreg._inference.comparison import comparable_deviance, stepwise_aic
 
 if TYPE_CHECKING:
@@ -47,7 +47,8 @@ def _table(
 
     The dispersion is the square of `scale`, or else the fit's.
     """
-    sound = (np.asarray(status) == 0) & (fit.status == 0)
+    # A separated fit has a deviance all the same: the limit that it has come to.
+    sound = np.isin(status, [Status.OK, Status.SEPARATED]) & has_tests(fit)
     reduction = np.where(sound, columns["reduction"], np.nan)
     deviance = columns.get("deviance", 0)
     judge = fit if scale is None else dataclasses.replace(fit, sigma=scale)
@@ -65,7 +66,8 @@ def _successive(fits: Sequence[Any], labels: Any, deviance: np.ndarray) -> pd.Da
     df_resid, status = _figures(fits, "df_resid", "status")
     df, reduction = (-np.diff(x, prepend=np.nan) for x in (df_resid, deviance))
     columns = {"df": df, "reduction": reduction, "df_resid": df_resid, "deviance": deviance}
-    either = np.maximum(status, np.r_[0, status[:-1]])
+    before = np.r_[0, status[:-1]]
+    either = np.where(before == Status.NOT_CONVERGED, before, np.where(status, status, before))
     return _table(fits[int(df_resid.argmin())], labels, columns, either)
 
 
@@ -146,7 +148,7 @@ def _wald(model: "UnpenalisedModel", terms: Sequence[Term]) -> dict[str, np.ndar
         columns = columns[~fit.basis.aliased[columns]]
         matrix = np.zeros((1 << max(len(columns) - 1, 7).bit_length(), fit.params.size))
         matrix[np.arange(len(columns)), columns] = 1
-        tests.append(compute(fit.hypothesis, matrix) if len(columns) and fit.sigma > 0 else None)
+        tests.append(compute(fit._hypothesis, matrix) if len(columns) and fit.sigma > 0 else None)
     blank = {"df": 0, "statistic": np.nan, "p_value": np.nan}
     return {name: np.array([getattr(x, name, blank[name]) for x in tests]) for name in blank}
 
@@ -158,6 +160,8 @@ def drop_one(model: "UnpenalisedModel", labels: Any) -> pd.DataFrame:
     if model.naming.covariance:
         model._require_convergence()
         table = pd.DataFrame(_wald(model, terms), labels[1:])
+        if len(void := table.index[table["p_value"].isna() & (table["df"] > 0)]):
+            messages.warn_of_no_test(listed(void.tolist()), is_robust=not fit.status)
         return AnovaTable(table.rename(columns={"statistic": _letter(fit)}))
     is_linear = isinstance(fit, LinearFit)
     if is_linear and not fit.basis.aliased.any() and fit.sigma > 0:

@@ -8,22 +8,21 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-from formulaic.errors import FormulaicError
-from formulaic.utils.constraints import LinearConstraints
 
 from jaxreg._base.status import Status
 from jaxreg._estimators import fitting, padding
 from jaxreg._estimators.formulas.encoder import NewRows
 from jaxreg._estimators.formulas.response import is_cox
-from jaxreg._estimators.formulas.values import as_factor, listed
+from jaxreg._estimators.formulas.values import as_factor
 from jaxreg._estimators.lazy import load
 from jaxreg._estimators.models import term_tests
 from jaxreg._estimators.models.base import Model
+from jaxreg._estimators.models.equations import read_equations
 from jaxreg._estimators.scope import compute, lent
 from jaxreg._estimators.summaries.naming import flat_labels, marked
 from jaxreg._estimators.summaries.report import trouble
-from jaxreg._estimators.summaries.unpenalised import by_param, coefficient_table
-from jaxreg._inference import HypothesisTest, Interval
+from jaxreg._estimators.summaries.unpenalised import by_param, coefficient_table, has_tests
+from jaxreg._inference import HypothesisTest, Interval, messages
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,6 +36,16 @@ def figure_of_fit(name: str, doc: str | None = None) -> Any:
 
 def plain(test: HypothesisTest) -> HypothesisTest:
     return HypothesisTest(**{name: x.item() for name, x in vars(test).items()})
+
+
+def _ways(groups: Any, n: int) -> list[Any]:
+    """The columns of cluster labels, or their names."""
+    if hasattr(groups, "columns"):
+        return [groups[name] for name in groups.columns]
+    if isinstance(groups, list | tuple) and 0 < len(groups) < n:
+        is_several = all(isinstance(way, str) or np.ndim(way) for way in groups)
+        return list(groups) if is_several else [groups]
+    return list(np.asarray(groups).T) if np.ndim(groups) == 2 else [groups]
 
 
 class UnpenalisedModel(Model):
@@ -135,11 +144,13 @@ class UnpenalisedModel(Model):
     def hypothesis(self, constraints: Any, value: Any = 0.0) -> HypothesisTest:
         """The Wald test of equations such as "TV = 2 * radio", or of `matrix @ params = value`.
 
-        Separate equations by commas, and put a name with symbols in backticks.
+        Separate equations by commas, and spell names as the summary does.
         """
         self._require_convergence()
         if np.asarray(constraints).dtype.kind == "U":
-            constraints, value = self._equations(constraints)
+            constraints, value = read_equations(
+                np.atleast_1d(constraints).tolist(), flat_labels(self.params.index)
+            )
         rows, order = np.atleast_2d(constraints), self._order()
         if rows.shape[1] != len(order):
             raise ValueError(f"The matrix must have a column for each of the {len(order)} params.")
@@ -151,12 +162,19 @@ class UnpenalisedModel(Model):
         """This model with standard errors that allow unequal variances: "HC0" to "HC3"."""
         return self._with_covariance(f"robust ({kind})", "robust", kind)
 
-    def clustered(self, groups: Any, kind: str = "HC1") -> Self:
-        """The same for dependence within groups. `groups` has a label for each row of the data."""
-        factor = as_factor(self.design.per_row(groups, "groups")).used()
-        codes = padding.extended(factor.codes, len(self._fit.weights))
-        name = f"clustered in {len(factor.levels)} groups ({kind})"
-        return self._with_covariance(name, "clustered", codes, kind)
+    def clustered(self, groups: Any, kind: str | None = None) -> Self:
+        """The same for dependence within groups. By default "HC1" for `lm` and "HC0" for `glm`.
+
+        `groups` has a label for each row of the data. To cluster in several ways at once, pass a
+        data frame, or a list of columns.
+        """
+        ways = _ways(groups, len(self.design.y))
+        factors = [as_factor(self.design.per_row(way, "groups")).used() for way in ways]
+        codes = np.column_stack([factor.codes for factor in factors])
+        kind = self._fit._cluster_kind() if kind is None else kind
+        name = f"clustered in {' and '.join(str(len(x.levels)) for x in factors)} groups ({kind})"
+        padded = padding.extended(codes, len(self._fit.weights))
+        return self._with_covariance(name, "clustered", padded, kind)
 
     def newey_west(self, lags: int | None = None) -> Self:
         """The same for autocorrelation, with the rows in time order."""
@@ -260,26 +278,23 @@ class UnpenalisedModel(Model):
         return places[: len(self.naming.params)].T.ravel()
 
     def _if_converged(self, values: np.ndarray) -> np.ndarray:
-        return np.full_like(values, np.nan) if self.status else values
+        return values if has_tests(self._fit) else np.full_like(values, np.nan)
 
     def _require_convergence(self) -> None:
-        if self.status:
+        if not has_tests(self._fit):
             raise ValueError(f"There is nothing to test: {trouble(self.status)}.")
 
-    def _equations(self, text: Any) -> tuple[np.ndarray, np.ndarray]:
-        names = flat_labels(self.params.index)
-        try:
-            parsed = LinearConstraints.from_spec(text, names)
-        except (FormulaicError, KeyError, RuntimeError) as error:
-            raise ValueError(
-                f"{text!r} must be linear equations in the parameters {listed(names)}, with a name "
-                f"that has symbols in backticks. ({error})"
-            ) from None
-        return parsed.constraint_matrix, parsed.constraint_values
+    def _naming_columns(self) -> Any:
+        """A context in which warnings name each column, and the term that it belongs to."""
+        design = self.design
+        terms = [design.terms[k].label for k in design.term_of_column]
+        pairs = zip(design.names, terms, strict=True)
+        return messages.naming([x if x == term else f"{x} (of {term})" for x, term in pairs])
 
     def _with_covariance(self, name: str, method: str, *args: Any) -> Self:
         other = copy.copy(self)
-        other._fit = compute(getattr(self._fit, method), self._X(), *args)
+        with self._naming_columns():
+            other._fit = compute(getattr(self._fit, method), self._X(), *args)
         other.naming = dataclasses.replace(self.naming, covariance=name)
         return other
 

@@ -14,8 +14,10 @@ class AnovaTable(pd.DataFrame):
         columns = {str(name): _cells(str(name), column) for name, column in self.items()}
         marks = stars(self["p_value"]) if "p_value" in self else []
         failure = str(self.index.name or "").removeprefix("WARNING: ")
+        is_void = "p_value" not in self or self["p_value"].isna().all()
+        outcome = ", and gives no test" * bool(is_void)
         return Summary(
-            Alert(f"A fit ended as {failure}, and gives no test.") if failure else None,
+            Alert(f"A fit ended as {failure}{outcome}.") if failure else None,
             Table(columns | ({"": marks} if any(marks) else {}), self.index),
             STARS_LEGEND * any(marks),
         )

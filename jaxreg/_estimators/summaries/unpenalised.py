@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxreg._base.status import Status
 from jaxreg._cv.ranking import concordance
 from jaxreg._estimators.scope import compute
 from jaxreg._estimators.summaries import significance
@@ -36,9 +37,15 @@ def by_param(fit: Fit, naming: Naming, columns: dict[str, Any]) -> pd.DataFrame:
     return marked(pd.DataFrame(values, index), fit.status)
 
 
+def has_tests(fit: Any) -> bool:
+    """Whether the fit converged, but for some estimates that separation sends to infinity."""
+    is_partial = fit.status == Status.SEPARATED and not np.isnan(fit.se).all()
+    return bool(is_partial or not fit.status)
+
+
 def coefficient_table(fit: Fit, naming: Naming) -> pd.DataFrame:
     """A fit that did not converge has estimates alone."""
-    se = np.full_like(fit.se, np.nan) if fit.status else fit.se
+    se = fit.se if has_tests(fit) else np.full_like(fit.se, np.nan)
     with np.errstate(all="ignore"):
         statistic = fit.params / se
         p = significance.p_value(statistic**2, 1, fit.df_test)
@@ -55,17 +62,19 @@ def _coefficients(fit: Fit, naming: Naming) -> list[Any]:
         with np.errstate(over="ignore"):
             columns["Hazard ratio"] = aligned(np.exp(table["estimate"]))
     marks = stars(table["p_value"])
-    if not fit.status:
+    if has_tests(fit):
         columns["Std. Error"] = both[len(table) :]
         columns[f"{letter} value"] = aligned(np.round(table["statistic"], 3))
         columns[f"Pr(>|{letter}|)"] = p_values(table["p_value"])
         columns |= {"": marks} if any(marks) else {}
     rows = flat_labels(table.index)
-    title = "Coefficients at the last step" if fit.status else "Coefficients"
+    title = "Coefficients" if has_tests(fit) else "Coefficients at the last step"
     if aliased := int(table["estimate"].isna().sum()):
         title += f" ({aliased} not defined because of singularities)"
     notes = [STARS_LEGEND] if any(marks) else []
     notes += [f"Standard errors: {naming.covariance}"] if naming.covariance else []
+    if naming.covariance and (table["se"].isna() & table["estimate"].notna()).any():
+        notes.append("A standard error is NA where one row or cluster decides the estimate.")
     return [Table(columns, rows, title), notes]
 
 
@@ -108,6 +117,8 @@ def linear_summary(fit: LinearFit, naming: Naming) -> Summary:
             f"F-statistic: {number(test['statistic'])} on {test['df']} and "
             f"{test['df_denominator']:.0f} DF, p-value: {_shown_p(test)}",
         ]
+        if naming.covariance and np.isnan(test["statistic"]):
+            lines[-1] = "F-statistic: NA, as this covariance has too low a rank to test all slopes"
     # Rounding leaves residuals of about this size, whatever the model.
     is_exact = fit.residual_norm <= 1e-14 * fit.response_norm
     return Summary(
@@ -144,7 +155,11 @@ def _family(fit: GLMFit) -> str:
     return "quasi" * is_quasi(fit) + family_name(fit.family)
 
 
-def alert(fit: Fit) -> Alert | None:
+def alert(fit: Any, naming: Naming) -> Alert | None:
+    if fit.status and has_tests(fit):
+        diverging = by_param(fit, naming, {"diverging": fit.diverging})["diverging"]
+        names = ", ".join(flat_labels(diverging.index[diverging]))
+        return Alert(f"The data are separated, and give no finite estimate for {names}.")
     what = trouble(fit.status)
     return Alert(f"{what.capitalize()}. The figures below are not estimates.") if what else None
 
@@ -155,7 +170,7 @@ def generalized_summary(fit: GLMFit, naming: Naming) -> Summary:
         events, test = ((fit.y[:, -1] > 0) & (fit.weights > 0)).sum(), figures["test"]
         lines = [f"n = {fit.n_obs}, events = {events}", *naming.dropped]
         lines.append(f"Concordance: {figures['concordance']:.3f}")
-        if not fit.status and test["df"] > 0:
+        if has_tests(fit) and test["df"] > 0:
             lines.append(
                 f"Likelihood ratio test: {number(test['statistic'])} on {test['df']} DF, "
                 f"p-value: {_shown_p(test)}"
@@ -175,8 +190,8 @@ def generalized_summary(fit: GLMFit, naming: Naming) -> Summary:
         limit = " (the counts vary no more than Poisson's, so this is the Poisson fit)"
         lines.append(f"Theta: {number(fit.theta)}{limit if np.isinf(fit.theta) else spread}")
     lines.append(
-        f"Newton iterations: {fit.n_iterations}" + ", without converging" * bool(fit.status)
+        f"Newton iterations: {fit.n_iterations}" + ", without converging" * (not has_tests(fit))
     )
     heading = naming.heading(glm_title(fit))
     heading += [f"Each class is set against {naming.outputs[0]}."] if naming.outputs else []
-    return Summary(heading, alert(fit), *_coefficients(fit, naming), lines)
+    return Summary(heading, alert(fit, naming), *_coefficients(fit, naming), lines)
