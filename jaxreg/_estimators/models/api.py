@@ -14,6 +14,7 @@ from jaxreg._estimators.models.generalized import GeneralizedLinearModel
 from jaxreg._estimators.models.linear import LinearModel
 from jaxreg._estimators.models.penalised import CrossValidatedModel, PathModel
 from jaxreg._estimators.models.unpenalised import UnpenalisedModel
+from jaxreg._path.request import RIDGE
 
 _OF_THE_DESIGN = ("family", "weights", "offset", "subset")
 
@@ -27,7 +28,7 @@ def lm(
 
     Args:
         formula: As in R, such as "sales ~ TV * radio".
-        data: A pandas or polars DataFrame, or a dict of columns.
+        data: A pandas or polars DataFrame, a pyarrow table, or a dict of columns.
         weights, offset, subset: Each an array with one value per row of `data`, the name of a
             column, or an expression such as "1 / x^2". A column named here is no part of `.`.
     """
@@ -88,7 +89,7 @@ def lasso(formula: str, data: Any, lambdas: Any = None, **options: Any) -> PathM
 
 
 def ridge(formula: str, data: Any, lambdas: Any = None, **options: Any) -> PathModel:
-    return elastic_net(formula, data, lambdas, l1_ratio=0.0, **options)
+    return elastic_net(formula, data, lambdas, **RIDGE, **options)
 
 
 def elastic_net_cv(
@@ -103,4 +104,4 @@ def lasso_cv(formula: str, data: Any, lambdas: Any = None, **options: Any) -> Cr
 
 
 def ridge_cv(formula: str, data: Any, lambdas: Any = None, **options: Any) -> CrossValidatedModel:
-    return elastic_net_cv(formula, data, lambdas, l1_ratio=0.0, **options)
+    return elastic_net_cv(formula, data, lambdas, **RIDGE, **options)
