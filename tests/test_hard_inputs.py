@@ -157,6 +157,12 @@ def test_float32_standard_errors_of_scores_in_extreme_units(unit):
     np.testing.assert_allclose(scaled.se / unit**2, plain.se, rtol=1e-3)
 
 
+def test_float32_scores_that_underflow_are_undefined():
+    X, y = float32_problem("indicator")
+    with pytest.warns(jaxreg.ConvergenceWarning, match="rescale"):
+        assert np.isnan(jaxreg.lasso_cv(X, 1e-25 * y, 1e-25 * LAMBDAS).lambda_min)
+
+
 def test_forms_of_the_same_input():
     X = np.random.default_rng(0).random((N, P)) < 0.5
     y = X @ np.arange(P) + np.arange(N) % 3

@@ -18,8 +18,11 @@ from jaxreg._cv.tally import Tally
 from jaxreg._model.data import Chunk, Data, Rows
 from jaxreg._model.gram import joint_factors
 from jaxreg._model.moments import Moments
+from jaxreg._model.problems import is_least_squares
 from jaxreg._model.scaling import Scaling
 from jaxreg._path.request import Request
+
+_SQUARED = ("deviance", "mse")  # in least squares
 
 
 @pytree
@@ -86,7 +89,13 @@ def score_rows(
             return control.once_if(first < rows.stop, lambda carry: add(carry, chunk), carry)
         return add(carry, chunk)
 
-    return rows.reduce(data, visit, (tally, kept))
+    tally, kept = rows.reduce(data, visit, (tally, kept))
+    if is_least_squares(request.family) and plan.measure in _SQUARED:
+        # Squares that underflow would all tie at 0. Those of an exact fit to a larger y may.
+        least, size = 100 * jnp.finfo(tally.mean.dtype).tiny, data.size[-1]
+        lost = (tally.mean < least) & (size > 0) & (size < least**0.5 / eps(size))
+        tally = tally._replace(mean=jnp.where(lost & (tally.weight > 0), jnp.nan, tally.mean))
+    return tally, kept
 
 
 def _mse_from_moments(trained: Trained, size: Array, intercept: bool) -> tuple[Array, Array]:
@@ -150,7 +159,7 @@ def score_split(
     def predict(chunk: Chunk) -> Array:
         return predictor(request, trained.scaling, coef, chunk)
 
-    squared = plan.measure in ("deviance", "mse")
+    squared = plan.measure in _SQUARED
     if test is None or not squared or plan.keep or splits.typical <= coef.shape[1]:
         return score_rows(request, data, plan, rows, predict, tally, kept)
     mse, trusted = _mse_from_moments(trained, data.size, request.intercept)

@@ -57,7 +57,8 @@ def announce(request: Request, lambdas: Array, status: Array) -> None:
         (
             Status.UNDEFINED_SCORE,
             "A held-out score is undefined",
-            "A split without an AUC or concordance is left out, and NaN is never chosen.",
+            "A split without an AUC or concordance is left out, and NaN is never chosen. If y is "
+            "so large or small that its squares leave the range of floats, rescale it.",
         ),
         (
             Status.SEPARATED,
