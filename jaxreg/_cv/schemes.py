@@ -251,7 +251,7 @@ class GroupKFold(Scheme):
         loads, fold_by_rank = [(0, fold) for fold in range(self.k)], []
         for size in np.sort(sizes)[::-1]:
             load, fold = loads[0]
-            heapq.heapreplace(loads, (load + size, fold))
+            heapq.heapreplace(loads, (load + int(size), fold))
             fold_by_rank.append(fold)
         shuffle = _shuffles(len(values), 1, key)
         xp: Any = jnp if inputs.is_traced(shuffle) else np

@@ -91,7 +91,7 @@ def score_rows(
 
     tally, kept = rows.reduce(data, visit, (tally, kept))
     if is_least_squares(request.family) and plan.measure in _SQUARED:
-        # Squares that underflow would all tie at 0. Those of an exact fit to a larger y may.
+        # Squares that underflow would all tie at 0. For a larger y, a 0 is an exact fit.
         least, size = 100 * jnp.finfo(tally.mean.dtype).tiny, data.size[-1]
         lost = (tally.mean < least) & (size > 0) & (size < least**0.5 / eps(size))
         tally = tally._replace(mean=jnp.where(lost & (tally.weight > 0), jnp.nan, tally.mean))

@@ -50,18 +50,14 @@ class Interpolation(NamedTuple):
             room: (m,) one less the intercept's leverage.
             all_fit: `fits_every_row`.
         """
-        basis, gain, noise = (
-            self.spectrum.basis,
-            self.spectrum.unpenalised_gain,
-            self.spectrum.noise,
-        )
+        basis, gain = self.spectrum.basis, self.spectrum.unpenalised_gain
         alone = matmul(rows * gain, basis.T)  # coefficients that fit this row, and 0 in the others
         length, coef = (alone**2).sum(1), matmul(basis, gain * self.score)
         left, residual = room - matmul(rows**2, gain), y - matmul(rows, gain * self.score)
         # Rounding in the Gram matrix reaches both through these coefficients.
-        exact = (left < 4 * noise * (1 + length)) & (
-            residual**2 < (4 * noise) ** 2 * (1 + length) * (1 + (coef**2).sum())
-        )
+        noise = 4 * self.spectrum.noise
+        exact = left < noise * (1 + length)
+        exact &= residual**2 < noise**2 * (1 + length) * (1 + (coef**2).sum())
         penalised = jnp.where(self.l2 > 0, alone**2, 0).sum(1) > 1e3 * eps(y) * length
         pull = matmul(alone * self.l2, basis)
         residuals = matmul(self.shrinkage * self.score, pull.T)

@@ -98,7 +98,7 @@ class Path:
         result = result if self.has_lambda_axis else result[..., 0, :]
         return result if self._has_outputs and scale != "class" else result[..., 0]
 
-    def _predict_responses(self, X: ArrayLike, offset: ArrayLike | None, scale: Any) -> Array:
+    def _predict_responses(self, X: ArrayLike, offset: Any, scale: Any) -> Array:
         """The responses are laid out as the outputs of one fit are."""
         if offset is not None and (offset := inputs.numbers("offset", offset)).ndim == 1:
             offset = jnp.tile(offset[:, None], self.lambdas.shape[-1])

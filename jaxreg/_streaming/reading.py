@@ -49,7 +49,7 @@ def moments(
     Returns:
         `Moments`, whose methods fit. A bad value raises, or under `jit` and `vmap` sets `status`.
     """
-    given = {"X": X, "y": y, "weights": weights, "offset": offset}
+    given: Columns = {"X": X, "y": y, "weights": weights, "offset": offset}
     if np.ndim(folds):  # type: ignore[arg-type]
         if inputs.is_traced(folds):
             raise TypeError("folds must be concrete, not traced by jit or vmap.")
