@@ -117,6 +117,42 @@ def test_under_jit_and_grad():
     np.testing.assert_allclose(jax.jit(jax.grad(total))(3.0), (ys**2).sum())
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_under_jit_neither_the_batch_nor_an_inner_call_breaks_the_budget(axis):
+    hidden = jax.jit(lambda y: jnp.sort(jnp.outer(y, y).ravel())[-1])  # 7,200 bytes
+    study = jax.jit(lambda ys: jaxreg.map_batch(hidden, ys, in_axes=axis, memory=1e5))
+    batch = np.random.default_rng(1).normal(size=(1009, 30))  # 242,160 bytes
+    given = np.moveaxis(batch, 0, axis)
+    compiled = study.lower(given).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 1e5
+    np.testing.assert_allclose(compiled(given), (batch**2).max(1))
+
+
+def test_long_integers_are_kept_or_refused_with_x64_off(tmp_path):
+    times = 1_700_000_000_000 + np.arange(8).reshape(4, 2) ** 2
+
+    def mean(row):
+        return row.mean()
+
+    with jax.enable_x64(False):
+        for _ in range(2):  # the second reads what the first one's threads wrote
+            result = jaxreg.map_batch(mean, times, checkpoint=tmp_path)
+            np.testing.assert_array_equal(result, times.mean(1))
+        np.testing.assert_array_equal(jaxreg.shard_batch(mean)(times), times.mean(1))
+        with pytest.raises(ValueError, match="would wrap"):
+            jax.jit(lambda: jaxreg.map_batch(mean, times))()
+        with pytest.raises(ValueError, match="would wrap"):
+            jaxreg.simulate(draw, KEY, 4, times[0, :1])
+        study = jaxreg.simulate(draw, KEY, 4)
+        np.testing.assert_array_equal(study[3], draw(jax.random.fold_in(KEY, 3)))
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1e25])
+def test_a_monte_carlo_error_in_float32_follows_the_units(unit):
+    mean = jaxreg.monte_carlo((unit * ys[:, 0]).astype(np.float32))
+    np.testing.assert_allclose(mean.se, unit * ys[:, 0].std(ddof=1) / 23**0.5, rtol=1e-5)
+
+
 def test_an_interrupted_study_resumes_and_extends(tmp_path, chunks):
     chunks.append(KeyboardInterrupt())
     with pytest.raises(KeyboardInterrupt):

@@ -1,6 +1,5 @@
 """`map_batch` and `simulate`."""
 
-import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -9,7 +8,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 
@@ -24,6 +23,7 @@ from jaxreg._studies.checkpoint import Checkpoint
 from jaxreg._studies.engine import Engine
 from jaxreg._studies.member import Member, nbytes, trace
 from jaxreg._studies.schedule import run_chunks
+from jaxreg._studies.traced import in_chunks
 
 R = TypeVar("R")
 
@@ -72,8 +72,7 @@ def map_batch(
             )
         budget = budget or memories.default_budget(jax.local_devices()[:1])
         fitting = max(budget // (2 * member.working_bytes(len(batch)) + 1), 1)
-        each = functools.partial(member, shared)
-        return member.result(lax.map(each, batch, batch_size=min(chunk_size or fitting, size)))
+        return member.result(in_chunks(member, shared, arguments, chunk_size or fitting))
 
     mesh, results, done = as_mesh(devices), _room_for(member, size), np.zeros(size, bool)
     store = None if checkpoint is None else Checkpoint(checkpoint, member, shared, batch)

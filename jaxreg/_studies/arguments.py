@@ -38,6 +38,7 @@ class Arguments(NamedTuple):
     layout: Layout
     shared: list[Any]
     own: list[Any]  # with the members along the first axis
+    as_given: list[tuple[Any, int]]  # the same arrays, and the axis that holds the members
 
     @property
     def size(self) -> int:
@@ -52,13 +53,13 @@ def sort_arguments(args: Sequence[Any], in_axes: InAxes) -> Arguments:
             f"not {in_axes!r}."
         )
     shared: list[Any] = []
-    own: list[Any] = []
+    given: list[tuple[Any, int]] = []
     slots: list[Any] = []
     for number, (argument, axis) in enumerate(zip(args, axes, strict=True)):
         for leaf in jax.tree.leaves(argument):
             if axis is not None:
-                slots.append(_Own(len(own)))
-                own.append(_members_first(f"Argument {number}", leaf, axis))
+                slots.append(_Own(len(given)))
+                given.append(_with_axis(f"Argument {number}", leaf, axis))
             elif isinstance(leaf, float | jax.Array) or _is_numeric_array(leaf):
                 slots.append(_Shared(len(shared)))
                 shared.append(
@@ -66,6 +67,7 @@ def sort_arguments(args: Sequence[Any], in_axes: InAxes) -> Arguments:
                 )
             else:  # whole numbers, flags and names choose shapes and programs
                 slots.append(leaf)
+    own = [_members_first(*each) for each in given]
     sizes = list(map(len, own))
     if not sizes or 0 in sizes:
         raise ValueError("The batch is empty: there must be at least one member to map over.")
@@ -74,7 +76,7 @@ def sort_arguments(args: Sequence[Any], in_axes: InAxes) -> Arguments:
             f"The mapped arguments disagree on the number of members: {sizes}. "
             "For one that all members share, put None in in_axes."
         )
-    return Arguments(Layout(jax.tree.structure(tuple(args)), tuple(slots)), shared, own)
+    return Arguments(Layout(jax.tree.structure(tuple(args)), tuple(slots)), shared, own, given)
 
 
 def _is_numeric_array(leaf: Any) -> bool:
@@ -83,15 +85,33 @@ def _is_numeric_array(leaf: Any) -> bool:
 
 
 def _array(name: str, leaf: Any) -> Any:
-    return leaf if isinstance(leaf, jax.Array) else inputs.numbers(name, leaf)
+    array = leaf if isinstance(leaf, jax.Array) else inputs.numbers(name, leaf)
+    if would_wrap(array):
+        raise ValueError(
+            f"{name} holds integers from {array.min():,} to {array.max():,}, which JAX would wrap "
+            "to 32 bits here. Subtract an origin or divide by a unit, or turn on jax_enable_x64."
+        )
+    return array
 
 
-def _members_first(name: str, leaf: Any, axis: int) -> Any:
+def would_wrap(array: Any) -> bool:
+    """Whether `array` has integers that JAX, under its present setting, would silently change."""
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "iu" or not array.size:
+        return False
+    held = np.iinfo(jax.dtypes.canonicalize_dtype(array.dtype))
+    return held.dtype != array.dtype and not held.min <= array.min() <= array.max() <= held.max
+
+
+def _with_axis(name: str, leaf: Any, axis: int) -> tuple[Any, int]:
     array = _array(name, leaf)
     if not -array.ndim <= axis < array.ndim:
         raise ValueError(
             f"{name} has no axis {axis} to map over: it holds an array of shape {array.shape}. "
             "Make a list one array with np.stack, or put None in in_axes to share the argument."
         )
+    return array, axis % array.ndim
+
+
+def _members_first(array: Any, axis: int) -> Any:
     order = list(range(array.ndim))
     return array.transpose(order.pop(axis), *order) if axis else array

@@ -70,7 +70,6 @@ class Engine:
         self._everywhere = NamedSharding(mesh, PartitionSpec())
         self._batch = [np.asarray(x) if control.on_cpu() else x for x in batch]
         self._shared = [self._place(x, self._everywhere) for x in shared]
-        self._x64 = jax.enable_x64.value
         # Under vmap, what depends only on shared arrays is computed once for the whole chunk.
         self.in_turn = control.on_cpu() and all(x.size < _WORTH_SHARING for x in shared)
 
@@ -100,7 +99,7 @@ class Engine:
         if self.in_turn:
             each = sum(map(nbytes, self._batch)) // size + sum(map(nbytes, self._member.outputs))
             return max(min(_MOST_IN_TURN, min(_BUFFER_BYTES, budget // 2) // max(each, 1)), 1)
-        most = max(budget // (2 * self._member.working_bytes(len(self._batch)) + 1), 1)
+        most = max(budget // (2 * self._member.outer_bytes(len(self._batch)) + 1), 1)
         most, streams = (
             (min(most, _MOST_TOGETHER_ON_CPU), self.threads) if control.on_cpu() else (most, 1)
         )
@@ -163,12 +162,11 @@ class Engine:
         return _from_host(host, self._by_member)
 
     def run(self, start: int, stop: int) -> list[np.ndarray]:
-        """The results of members `start` to `stop`. May be called from any thread."""
+        """The results of members `start` to `stop`. From any thread, in the caller's precision."""
         edges = start + (stop - start) * np.arange(self.n_devices + 1) // self.n_devices
         counts = np.diff(edges).astype(np.int32)
-        with jax.enable_x64(self._x64):  # a caller's scope does not reach other threads
-            own = [self._shares(x, edges) for x in self._batch]
-            results = self._compiled(self._shared, own, _from_host(counts, self._by_member))
+        own = [self._shares(x, edges) for x in self._batch]
+        results = self._compiled(self._shared, own, _from_host(counts, self._by_member))
         used = np.flatnonzero(np.arange(self.capacity) < counts[:, None])
         return [np.asarray(x)[used if self.n_devices > 1 else slice(len(used))] for x in results]
 

@@ -2,15 +2,16 @@
 
 import dataclasses
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import Literal
+from jax.extend.core import Literal, jaxprs_in_params
 
 from jaxreg._studies import fingerprint
 from jaxreg._studies.arguments import Arguments
@@ -41,12 +42,56 @@ class Member:
         return fingerprint.Fingerprint(f"{digest}{jax.threefry_partitionable.value:d}", complete)
 
     def working_bytes(self, n_own: int) -> int:
-        """A first guess at the memory for one member: what depends on it, outside inner calls."""
-        own = set(self.jaxpr.invars[-n_own:])
-        for step in self.jaxpr.eqns:
-            if any(not isinstance(var, Literal) and var in own for var in step.invars):
-                own.update(step.outvars)
-        return sum(nbytes(var.aval) for var in own if hasattr(var.aval, "dtype"))
+        """The memory for one member of a chunk, if the compiler fuses nothing."""
+        return _working_bytes(self.jaxpr, self.jaxpr.invars[-n_own:])
+
+    def outer_bytes(self, n_own: int) -> int:
+        """A hopeful guess at the same, without inner calls, for where the compiler can check it."""
+        own = self.jaxpr.invars[-n_own:]
+        made = (var for step in self.jaxpr.eqns for var in step.outvars)
+        return _bytes_of([*own, *filter(dependence(self.jaxpr, own), made)])
+
+
+def dependence(jaxpr: Any, sources: Sequence[Any]) -> Callable[[Any], bool]:
+    """A test of whether a variable of `jaxpr` is computed from any of the `sources`."""
+    found = set(sources)
+
+    def depends(var: Any) -> bool:
+        return not isinstance(var, Literal) and var in found
+
+    for step in jaxpr.eqns:
+        if any(map(depends, step.invars)):
+            found.update(step.outvars)
+    return depends
+
+
+def _working_bytes(jaxpr: Any, own: Sequence[Any]) -> int:
+    """The most that the arrays which depend on `own` take at one time, inner calls included."""
+    depends = dependence(jaxpr, own)
+    most, alive = _bytes_of(own), set(filter(depends, jaxpr.outvars))
+    for step in reversed(jaxpr.eqns):
+        flags = list(map(depends, step.invars))
+        if any(flags):
+            alive.update(filter(depends, [*step.invars, *step.outvars]))
+            most = max(most, _bytes_of(alive) + _bytes_within(step, flags))
+            alive.difference_update(step.outvars)
+    return most
+
+
+def _bytes_within(step: Any, own: list[bool]) -> int:
+    """What the programs that `step` calls need beside their arguments. `own` flags a member's."""
+    if step.primitive.name == "while":  # each member has its own state, whatever that starts from
+        own = own[: len(own) - len(step.outvars)] + [True] * len(step.outvars)
+    most = 0
+    for inner in jaxprs_in_params(step.params):
+        # Loops and branches take their extra operands first.
+        given = list(itertools.compress(inner.invars[::-1], own[::-1]))
+        most = max(most, _working_bytes(inner, given) - _bytes_of(given))
+    return most
+
+
+def _bytes_of(variables: Iterable[Any]) -> int:
+    return sum(nbytes(var.aval) for var in variables if hasattr(var.aval, "dtype"))
 
 
 def nbytes(array: Any) -> int:
@@ -67,7 +112,7 @@ def trace(
         nonlocal structure, output_key_kinds
         leaves, structure = jax.tree.flatten(arguments.layout.call(function, shared, own))
         output_key_kinds = tuple(map(_key_kind, leaves))
-        return list(map(_bits, leaves))
+        return list(map(bits, leaves))
 
     def shape(x: Any, skipped: int) -> Any:
         if isinstance(x, float):
@@ -80,8 +125,8 @@ def trace(
     shared = [*closed.consts, *arguments.shared]
     key_kinds = tuple(map(_key_kind, shared + arguments.own))
     member = Member(closed.jaxpr, key_kinds, tuple(outputs), output_key_kinds, structure)
-    shared = [_bits(x) if isinstance(x, Array) else np.asarray(x) for x in shared]
-    return member, shared, list(map(_bits, arguments.own))
+    shared = [bits(x) if isinstance(x, Array) else np.asarray(x) for x in shared]
+    return member, shared, list(map(bits, arguments.own))
 
 
 def canonical_dtype(x: Any) -> Any:
@@ -93,7 +138,7 @@ def _key_kind(x: Any) -> Any:
     return jax.random.key_impl(x) if is_key else None
 
 
-def _bits(x: Any) -> Any:
+def bits(x: Any) -> Any:
     return x if _key_kind(x) is None else jax.random.key_data(x)
 
 

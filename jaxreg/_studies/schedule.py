@@ -5,8 +5,10 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import numpy as np
 
+from jaxreg._base.modes import under_default_modes
 from jaxreg._studies.engine import Engine
 
 _SECONDS_PER_CHUNK = 0.5  # about what an interruption loses, or waits for
@@ -52,6 +54,7 @@ def run_chunks(
     queue = _Queue(done, engine.threads, engine.n_devices)
     most = chunk_size or engine.capacity * engine.n_devices
 
+    @under_default_modes
     def work() -> None:
         size = engine.n_devices if paced else most
         try:
@@ -66,9 +69,14 @@ def run_chunks(
         finally:
             queue.close()
 
+    def work_with(x64: bool) -> None:
+        with jax.enable_x64(x64):  # a caller's scope does not reach other threads
+            work()
+
     with ThreadPoolExecutor(engine.threads) as pool:
+        x64 = jax.enable_x64.value
         try:
-            for worker in [pool.submit(work) for _ in range(engine.threads)]:
+            for worker in [pool.submit(work_with, x64) for _ in range(engine.threads)]:
                 worker.result()
         finally:
             queue.close()

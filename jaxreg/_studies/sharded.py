@@ -12,6 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxreg._base import control
 from jaxreg._base.code_memory import evictable
+from jaxreg._base.entry import entry_point
 from jaxreg._base.inputs import as_dtype
 from jaxreg._base.program import CPU_OPTIONS, is_plain_call
 from jaxreg._streaming.devices import as_mesh
@@ -30,7 +31,8 @@ def shard_batch(
     """`jax.jit(jax.vmap(function, in_axes))`, split over devices that exchange nothing.
 
     The results stay on the devices that made them. Unlike a sharded `vmap`, no device waits for
-    another's solver. The batch may have any size, and the function may be differentiated.
+    another's solver. The batch may have any size, and the function may be differentiated. With x64
+    off, a plain call on float64 data gives NumPy arrays.
 
     Args:
         function: Any function that JAX can trace.
@@ -38,9 +40,9 @@ def shard_batch(
         devices: By default those that the batch is spread over already, or else all of them.
     """
 
-    @functools.wraps(function)
+    @entry_point
     def sharded(*args: Any) -> R:
-        layout, shared, own = sort_arguments(args, in_axes)
+        layout, shared, own, _ = sort_arguments(args, in_axes)
         placed = (getattr(x, "sharding", None) for x in own if not isinstance(x, jax.core.Tracer))
         meshes: list[Any] = [
             s.mesh for s in placed if isinstance(s, NamedSharding) and s.num_devices > 1
@@ -52,7 +54,7 @@ def shard_batch(
         run = _OUTERMOST if control.on_cpu() and is_plain_call(shared, own) else _NESTED
         return run(function, layout, mesh, shared, own)
 
-    return sharded
+    return functools.wraps(function)(sharded)
 
 
 def _placed(x: Any, sharding: NamedSharding) -> Any:

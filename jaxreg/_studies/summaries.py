@@ -14,7 +14,7 @@ from jax import Array
 
 from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
-from jaxreg._base.numeric import ratio
+from jaxreg._base.numeric import once, power_of_two, ratio
 from jaxreg._base.pytree import pytree
 from jaxreg._base.status import warn
 
@@ -125,9 +125,12 @@ def _announce(figure: MonteCarlo, total: int) -> MonteCarlo:
 def _mean(values: Array) -> MonteCarlo:
     counted = ~jnp.isnan(values)
     n = counted.sum(0, dtype=jnp.int32)
-    mean = jnp.where(counted, values, 0).sum(0) / n
+    values = jnp.where(counted, values, 0)
+    unit = power_of_two(jnp.abs(values).max(0))  # so that no square overflows or underflows
+    values = once(values / unit)
+    mean = values.sum(0) / n
     scatter = (jnp.where(counted, values - mean, 0) ** 2).sum(0)
-    return MonteCarlo(mean, jnp.sqrt(scatter / (n - 1) / n), n)
+    return MonteCarlo(once(mean) * unit, jnp.sqrt(scatter / (n - 1) / n) * unit, n)
 
 
 @functools.partial(jax.jit, static_argnums=2)
