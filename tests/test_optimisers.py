@@ -1,3 +1,4 @@
+import functools
 import runpy
 import sys
 from pathlib import Path
@@ -75,22 +76,48 @@ def test_each_step_is_the_textbook_one(dtype):
     [
         lambda proximal: proximal(optax.sgd(0.01, momentum=0.9, nesterov=True)),
         lambda proximal: proximal(optax.chain(optax.clip_by_global_norm(0.1), optax.adam(DECAY))),
-        lambda proximal: optax.chain(optax.clip(1), proximal(optax.rmsprop(DECAY))),
+        lambda proximal: proximal(optax.rmsprop(DECAY), clip=0.05),
         lambda proximal: optax.MultiSteps(proximal(optax.adagrad(0.5)), 2),
         lambda proximal: optax.inject_hyperparams(lambda rate: proximal(optax.adam(rate)))(DECAY),
     ],
-    ids=["nesterov", "clipped adam", "rmsprop", "accumulated adagrad", "injected adam"],
+    ids=["nesterov", "clipped adam", "clipped rmsprop", "accumulated adagrad", "injected adam"],
 )
 def test_training_reaches_the_elastic_net_with_exact_zeros(wrap):
     factors = np.array([1, 0, np.inf, 1, 2, 1])
     penalties = {"w": Penalty(0.2, 0.8, factors)}
-    params = train(wrap(lambda optimizer: jaxreg.proximal(optimizer, penalties)), Y[:, 0])
+    params = train(wrap(functools.partial(jaxreg.proximal, penalties=penalties)), Y[:, 0])
     w, gradient = np.asarray(params["w"]), gradient_at(params, Y[:, 0])
     active = w != 0
     assert w[2] == 0 and 2 <= active.sum() <= 4
     pull = 0.2 * factors[active] * (0.8 * np.sign(w) + 0.2 * w)[active]
     np.testing.assert_allclose(-gradient[active], pull, atol=1e-5)
     assert (abs(gradient) <= 0.16 * factors)[~active].all()
+
+
+@pytest.mark.parametrize(
+    "penalty",
+    [
+        lambda strength: Penalty(strength),
+        # What depends on the parameters' values stays as it was at the start.
+        lambda strength: lambda w: Penalty(strength * 3 / w.size, penalty_factor=abs(w) / 5),
+        lambda _: Penalty(lambda count: 0.1 * (count + 1)),
+    ],
+    ids=["injected", "injected into a function", "scheduled"],
+)
+def test_each_step_has_the_strength_of_its_schedule(penalty):
+    def build(strength):
+        return jaxreg.proximal(optax.sgd(1.0), penalty(strength))
+
+    optimizer = optax.inject_hyperparams(build)(lambda count: 0.1 * (count + 1))
+    w = jnp.full(3, 5.0)
+    state = optimizer.init(w)
+    for update, strength in zip(
+        [optimizer.update, *[jax.jit(optimizer.update)] * 2], [0.1, 0.2, 0.3], strict=True
+    ):
+        with jax.numpy_rank_promotion("raise"):
+            move, state = update(0 * w, state, w)
+        np.testing.assert_allclose(move, -strength, rtol=1e-6)
+        w += move
 
 
 def test_groups_vanish_together_under_adam():
@@ -133,6 +160,11 @@ def test_a_new_strength_does_not_recompile():
         (optax.rprop(0.1), Penalty(1), ValueError, "cannot be measured"),
         (optax.adadelta(1.0), Penalty(1), ValueError, "cannot be measured"),
         (optax.lbfgs(), Penalty(1), ValueError, "cannot be measured"),
+        (optax.MultiSteps(optax.sgd(0.1), 4), Penalty(1), ValueError, "MultiSteps and lookahead"),
+        (optax.lookahead(optax.sgd(0.1), 4, 0.5), Penalty(1), ValueError, "lookahead around"),
+        (optax.chain(optax.clip(1), optax.sgd(0.1)), Penalty(1), ValueError, "pass clip="),
+        (optax.adadelta(lambda count: 1.0 * (count > 9)), Penalty(1), ValueError, "be measured"),
+        (optax.contrib.cocob(), Penalty(1), ValueError, "cannot be measured"),
         (optax.adam, Penalty(1), TypeError, "optimizer must be"),
         (optax.sgd(1), {"v": Penalty(1)}, ValueError, "has no 'v'"),
         (optax.sgd(1), {"w": 0.1}, TypeError, r"penalties\['w'\] must be a jaxreg.Penalty"),
@@ -157,7 +189,8 @@ def test_tuning_finds_the_least_held_out_error_between_grid_points():
         errors = np.empty(150)
         for train, test in jaxreg.KFold().indices(150):
             Z = (X - X[train].mean(0)) / X[train].std(0)
-            gram = Z[train].T @ Z[train] + len(train) * strength * factors * np.eye(60)
+            ridge = len(train) * strength * factors / y[train].std()
+            gram = Z[train].T @ Z[train] + ridge * np.eye(60)
             coef = np.linalg.solve(gram, Z[train].T @ y[train])
             errors[test] = y[test] - y[train].mean() - Z[test] @ coef
         return np.mean(errors**2)

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
+from jaxreg._base.modes import under_default_modes
 from jaxreg._base.numeric import blank_if, ratio
 from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import first_broken, raise_if_broken
@@ -28,7 +29,7 @@ class Penalty:
     """strength * sum_j v_j (l1_ratio |w_j| + (1 - l1_ratio) w_j^2 / 2), on lower <= w <= upper.
 
     Args:
-        strength: The lambda of `elastic_net` with `standardize=False`.
+        strength: The lambda of `elastic_net` with `standardize=False`, or an optax schedule of it.
         l1_ratio: 1 is the lasso and 0 is ridge.
         penalty_factor: v above. 0 leaves an entry unpenalised, and infinity holds it at 0.
         lower, upper: Bounds, which must enclose 0. They and v broadcast to the array.
@@ -43,6 +44,7 @@ class Penalty:
     upper: Any = None
     group_axis: int | None = static(default=None)
 
+    @under_default_modes
     def checked(self, name: str, leaf: Array) -> Self:
         """With arrays that suit `leaf`. Raises if a shape is wrong, or a concrete value."""
         if not jnp.issubdtype(leaf.dtype, jnp.floating):
@@ -66,6 +68,7 @@ class Penalty:
         raise_if_broken(_RULES, {k: x for k, x in arrays.items() if not inputs.is_traced(x)})
         return dataclasses.replace(self, **jax.device_put(arrays))
 
+    @under_default_modes
     def step(self, start: Array, move: Array, size: Array) -> Array:
         """The proximal point after `move`, which is minus `size` times a gradient.
 
