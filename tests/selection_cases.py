@@ -3,19 +3,14 @@
 import functools
 import itertools
 import json
-import os
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 N, P = 120, 12
 # Of `factorial`: a * g + a * b + c + d + e, where g has three levels.
 LABELS = ["a", "b", "c", "d", "e", "f", "h", "g", "g", "a:g", "a:g", "a:b"]
 REQUIRES = {"a:g": ["a", "g"], "a:b": ["a", "b"]}
-slow = pytest.mark.skipif(
-    not os.environ.get("JAXREG_CHECK_ALL"), reason="compiles for long; set JAXREG_CHECK_ALL=1"
-)
 
 
 @functools.cache

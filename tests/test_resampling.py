@@ -60,11 +60,31 @@ def test_bootstrapped_paths_are_fits_to_repeated_rows_at_one_grid():
     assert counted.draws == 30 and ((counted.frequency > 0) & (counted.frequency < 1)).any()
 
 
+@pytest.mark.slow
+def test_resamples_are_tuned_on_a_grid_as_long_as_that_of_the_data():
+    close = X[:, 0] + 1e-3 * np.sin(np.arange(N))
+    result = jaxreg.bootstrap(jaxreg.ridge_cv, X, close, draws=10)
+    assert_allclose(result.replicates[:, 0], 1, atol=1e-3)
+
+
 def test_a_bootstrapped_variance_counts_each_copy_of_a_row():
     result = jaxreg.bootstrap(jaxreg.ols, X, y, draws=5, statistic=lambda fit: fit.sigma)
     drawn = np.asarray(jaxreg.bootstrap(counts, X, y, draws=5).replicates)
     rss = [least_squares(X, y, times, np.arange(P))[1] for times in drawn]
     assert_allclose(result.replicates**2, np.divide(rss, N - P - 1))
+
+
+def test_a_bootstrap_wraps_no_long_integer_and_squares_no_large_number():
+    times = (1.7e12 + 1e10 * X).astype(np.int64)
+
+    def first(X, y, weights):
+        return jnp.average(1e15 * X[:, 0].astype(float), weights=weights)
+
+    with jax.enable_x64(False):
+        plain = jaxreg.bootstrap(first, times, y, draws=20)
+        traced = jax.jit(lambda y: jaxreg.bootstrap(first, times, y, draws=20))(y)
+        assert_allclose(plain.estimate, 1e15 * times[:, 0].mean(), rtol=1e-12)
+        assert_allclose([traced.estimate, traced.se], [plain.estimate, plain.se], rtol=1e-3)
 
 
 def test_resamples_without_a_value_are_counted_and_left_out():
@@ -113,10 +133,22 @@ def test_debiased_lasso_without_nodewise_penalty_is_least_squares():
     assert_array_equal(np.flatnonzero(np.isnan(result.coef + result.se)), [0, 10, 11])
 
 
+def test_the_debiasing_step_allows_for_the_other_active_columns():
+    weights = data()["weights"]
+    # So large a nodewise lambda leaves each column as its own residual.
+    result = jaxreg.debiased_lasso(X, y, 0.1, weights=weights, nodewise=100, dispersion=4)
+    coef, active = np.asarray(result.lasso.coef), np.asarray(result.lasso.coef) != 0
+    score = (weights * (y - np.asarray(result.lasso.predict(X)))) @ X
+    left = [least_squares(X, X[:, j], weights, active & (np.arange(P) != j))[1] for j in range(P)]
+    assert 1 < active.sum() < P
+    assert_allclose(result.coef, coef + score / left, rtol=1e-6)
+    assert_allclose(result.se, 2 / np.sqrt(left), rtol=1e-6)
+
+
 def test_debiased_intervals_cover_with_more_columns_than_rows():
     n, p, rng = 100, 150, np.random.default_rng(0)
-    root = np.linalg.cholesky(0.5 ** np.abs(np.subtract.outer(np.arange(p), np.arange(p))))
-    truth = np.where(np.isin(np.arange(p), [0, 5, 10]), 1.0, 0)
+    root = np.linalg.cholesky(0.5 + 0.5 * np.eye(p))
+    truth = np.where(np.isin(np.arange(p), range(0, 16, 2)), 0.5, 0)
     Xs = rng.normal(size=(100, n, p)) @ root.T
     ys = Xs @ truth + rng.normal(size=(100, n))
 
@@ -130,8 +162,8 @@ def test_debiased_intervals_cover_with_more_columns_than_rows():
     lower, upper = found[1:].T
     covered = ((truth[:20] >= lower.T) & (truth[:20] <= upper.T)).mean(0)
     assert 0.93 < covered[truth[:20] == 0].mean() < 0.98
-    assert covered[truth[:20] != 0].mean() > 0.88
-    assert (lower[truth[:20] != 0] > 0).all()
+    assert 0.93 < covered[truth[:20] != 0].mean() < 0.98
+    assert (lower[truth[:20] != 0] > 0).mean() > 0.7
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,12 @@
 
 import itertools
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from selection_cases import N, P, data, from_r, least_squares, slow
+from selection_cases import N, P, data, from_r, least_squares
 from sklearn.datasets import load_diabetes
 
 import jaxreg
@@ -45,13 +47,16 @@ def test_bic_makes_the_published_choice_on_the_diabetes_data():
         assert result.index(name) == values.argmin()
 
 
-@pytest.mark.parametrize("n", [N, pytest.param(4, marks=slow)], ids=["by columns", "by rows"])
+@pytest.mark.parametrize(
+    "n", [N, pytest.param(4, marks=pytest.mark.slow)], ids=["by columns", "by rows"]
+)
 def test_elastic_net_df_is_how_far_the_fit_follows_y(n):
     rows = np.random.default_rng(0).normal(size=(n, 200)) if n < N else X
     factors = np.r_[0, np.linspace(0.5, 2, rows.shape[1] - 1)]
 
     def fit(y):
         options = {"penalty_factor": factors, "weights": weights[:n], "tol": 1e-11}
+        options["standardize"] = False  # or the ridge term would move with the spread of y
         return jaxreg.elastic_net_ic(rows, y, [0.05, 0.4], l1_ratio=0.3, dispersion=1, **options)
 
     def fitted(y):
@@ -89,7 +94,7 @@ def test_relaxed_lasso_is_glmnets(case):
     assert cv.best("1se").gamma == cv.gamma_1se and cv.fits.refitted.all()
 
 
-@slow
+@pytest.mark.slow
 def test_wide_refits_stop_three_short_of_the_rows():
     rng = np.random.default_rng(1)
     X, y = rng.normal(size=(20, 250)), rng.normal(size=20)
@@ -153,6 +158,118 @@ def test_the_pilot_of_wide_data_is_ridge():
     assert np.abs((signs / np.asarray(chosen)) @ null.T).max(1).min() < 1e-9
 
 
+def assert_slopes_are_right(fit, X, y, modes):
+    """Of `fit(X, y, weights, t)`, along one direction in all of them."""
+    rng = np.random.default_rng(2)
+    data = X, y, weights[: len(y)]
+    moves = [x.std(0) * rng.normal(size=x.shape) for x in data]
+    moves[1] *= len(np.unique(y)) > 2
+
+    def size(t):
+        arrays = fit(*(x + t * move for x, move in zip(data, moves, strict=True)), t)
+        return sum(jnp.sin(x).sum() for x in arrays)
+
+    expected = (size(1e-6) - size(-1e-6)) / 2e-6
+    for mode in modes:
+        assert_allclose(mode(size)(0.0), expected, rtol=1e-4)
+
+
+TWO_STAGES = {
+    "relaxed": lambda *args, t, **options: jaxreg.relaxed_lasso(*args, gamma=0.3 + t, **options),
+    "adaptive": lambda *args, t, **options: jaxreg.adaptive_lasso(*args, exponent=2 + t, **options),
+}
+
+
+@pytest.mark.parametrize("name", TWO_STAGES)
+@pytest.mark.parametrize(
+    "case",
+    ["plain", *(pytest.param(x, marks=pytest.mark.slow) for x in ("forward", "wide", "logistic"))],
+)
+def test_derivatives_go_through_both_stages(name, case):
+    rows, response, options = X, y, {}
+    if case == "wide":
+        rows = np.c_[X[:20], np.random.default_rng(0).normal(size=(20, 240))]
+        response = y[:20]
+    if case == "logistic":
+        response, options = data()["yes"], {"family": "binomial"}
+
+    def fit(X, y, weights, t):
+        path = TWO_STAGES[name](X, y, (1 + t) * lambdas / 3, t=t, weights=weights, **options)
+        return path.coef, path.intercept
+
+    assert_slopes_are_right(fit, rows, response, [jax.jacfwd if case == "forward" else jax.grad])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("search", [jaxreg.relaxed_lasso_cv, jaxreg.adaptive_lasso_cv])
+def test_derivatives_of_held_out_scores(search):
+    def fit(X, y, weights, _):
+        cv = search(X, y, lambdas / 3, weights=weights, folds=folds)
+        return cv.mean, cv.se
+
+    assert_slopes_are_right(fit, X, y, [jax.grad])
+
+
+@pytest.mark.slow
+def test_derivatives_go_through_a_pilot_function():
+    def pilot(X, y, weights):
+        return jaxreg.ols(X, y, weights=weights).coef
+
+    def fit(X, y, weights, _):
+        return [1 / jaxreg.adaptive_weights(X, y, weights=weights, pilot=pilot)]
+
+    assert_slopes_are_right(fit, X, y, [jax.grad])
+
+
+def test_ridge_ic_has_the_lambdas_of_ridge():
+    result, Z = jaxreg.ridge_ic(X, 100 * y, lambdas, dispersion=1), (X - X.mean(0)) / X.std(0)
+    ridge = Z.T @ Z + N * lambdas[3] * np.eye(P)
+    assert_allclose(result.path.coef[3] * X.std(0), np.linalg.solve(ridge, 100 * y @ Z))
+    assert_allclose(result.df[3], np.trace(np.linalg.solve(ridge, Z.T @ Z)))
+
+
+def test_an_automatic_grid_reaches_a_faint_effect():
+    X, _ = quadratic_diabetes()
+    y = X[:, 0] + 5e-5 * X[:, 1] + 1e-7 * np.random.default_rng(0).normal(size=len(X))
+    result = jaxreg.lasso_ic(X, y)
+    assert not result.still_improving
+    assert_allclose(result.best().coef[:2], [1, 5e-5], rtol=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("search", [jaxreg.relaxed_lasso_cv, jaxreg.adaptive_lasso_cv])
+def test_cross_validation_reaches_a_faint_effect(search):
+    Z = X / X.std(0)
+    cv = search(Z, Z[:, 0] + 5e-5 * Z[:, 5] + 1e-7 * np.sin(np.arange(N)))
+    assert not cv.still_improving
+    assert_allclose(np.asarray(cv.best().coef)[[0, 5]], [1, 5e-5], rtol=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pilot", ["ols", "ridge"])
+def test_the_adaptive_lasso_fits_a_column_of_ones_without_an_intercept(pilot):
+    ones = np.c_[np.ones(N), X]
+    path = jaxreg.adaptive_lasso(ones, y, 1e-12, intercept=False, pilot=pilot)
+    assert_allclose(path.coef, np.linalg.lstsq(ones, y)[0], rtol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda X, y, unit: jaxreg.lasso_ic(X, y).best().coef,
+        lambda X, y, unit: jaxreg.lasso_budget(X, y, 2 * unit).coef,
+        lambda X, y, unit: jaxreg.adaptive_lasso(X, y).coef,
+        lambda X, y, unit: jaxreg.debiased_lasso(X, y).confint(),
+    ],
+    ids=["criteria", "budget", "adaptive", "debiased"],
+)
+def test_float32_fits_follow_the_units_of_y(fit):
+    Z = np.float32(X / X.std(0))
+    usual, *others = (fit(Z, np.float32(y * unit), unit) / unit for unit in (1, 1e-12, 1e18))
+    assert_allclose(others, [usual, usual], atol=2e-3)
+
+
 @pytest.mark.parametrize(
     "call, message",
     [
@@ -161,6 +278,7 @@ def test_the_pilot_of_wide_data_is_ridge():
         (lambda: jaxreg.lasso_ic(X, y, criterion="mdl"), "criterion must be one of"),
         (lambda: jaxreg.relaxed_lasso(X, y, gamma=2), r"gamma must lie in \[0, 1\]"),
         (lambda: jaxreg.adaptive_lasso(X, y, exponent=0), "exponent must be positive"),
+        (lambda: jaxreg.adaptive_lasso(X, 1e200 * y, weights=weights), "Rescale y"),
         (lambda: jaxreg.adaptive_lasso(X, y, standardize=False), "always on standardised"),
         (lambda: jaxreg.adaptive_lasso(X[:9], y[:9], pilot="ols"), "Use 'ridge'"),
         (lambda: jaxreg.adaptive_lasso(X, y, pilot=[1, 2]), "each of 12 columns"),

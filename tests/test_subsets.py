@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 from compilations import compilations
 from numpy.testing import assert_allclose, assert_array_equal
-from selection_cases import LABELS, REQUIRES, N, P, data, from_r, hierarchical_models, least_squares
+from selection_cases import (
+    LABELS,
+    REQUIRES,
+    N,
+    P,
+    data,
+    from_r,
+    hierarchical_models,
+    least_squares,
+)
 
 import jaxreg
 from jaxreg import Status
@@ -167,6 +176,61 @@ def test_forward_on_wide_data_in_a_float32_batch():
         fits = [least_squares(X, y, ONES[:40], [*chosen, j])[1] for j in range(300)]
         chosen.append(np.argmin(fits))
         assert_allclose(rss, min(fits), rtol=1e-4)
+
+
+def single(*arrays):
+    return [x.astype(np.float32) for x in arrays]
+
+
+@pytest.mark.parametrize("y_unit, x_unit", [(1e-25, 1), (1e-12, 1e-20), (1e18, 1e20), (1e25, 1)])
+def test_float32_selects_the_same_in_any_units(y_unit, x_unit):
+    expected = jaxreg.best_subsets(X, y, weights=weights)
+    result = jaxreg.best_subsets(*single(X * x_unit, y * y_unit), weights=weights)
+    assert_array_equal(result.support, expected.support)
+    assert result.size == expected.size > 0 and result.best("cp").df == expected.best("cp").df
+    assert_allclose(result.criteria.bic - 2 * N * np.log(y_unit), expected.criteria.bic, atol=0.02)
+
+
+def hard_for_float32(case):
+    rng = np.random.default_rng(1)
+    x, noise = rng.uniform(1, 3, N), rng.normal(size=N)
+    if case == "powers":
+        return single(x[:, None] ** np.arange(1, P + 1), np.sin(2 * x) + 1e-3 * noise)
+    if case == "close fit":
+        return single(X, X[:, 0] / X[:, 0].std() + 1e-4 * y)
+    return single(np.c_[X[:, :-1], X[:, -2] + 3e-4 * X[:, -2].std() * noise], y + 9 * noise)
+
+
+@pytest.mark.parametrize("case", ["powers", "close fit", "hidden pair"])
+def test_float32_finds_the_best_subsets_or_under_a_trace_says_not(case, traced_search):
+    X, y = hard_for_float32(case)
+    result = jaxreg.best_subsets(X, y, weights=weights)
+    assert result.rss.dtype == np.float32 and not result.status.any()
+    Z, y64 = (X - X.mean(0, float)) / X.std(0, float), y.astype(float)
+    for size in (2, 3):
+        sets = map(list, itertools.combinations(range(P), size))
+        best = min(least_squares(Z, y64, weights, columns)[1] for columns in sets)
+        assert_allclose(result.rss[size - 1], best, rtol=1e-4)
+    assert (traced_search(X, y).status[1:] == Status.NOT_CONVERGED).all()
+
+
+def test_ordinary_float32_data_raise_no_doubt(traced_search):
+    assert not traced_search(*single(X, y)).status.any()
+    assert not traced_search(*single(*awkward(0)[1:])).status.any()
+
+
+@pytest.fixture(scope="module")
+def traced_search():
+    return jax.jit(lambda X, y: jaxreg.best_subsets(X, y, weights=weights))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_backward_in_float32_keeps_a_nearly_collinear_pair(family):
+    X, y = hard_for_float32("hidden pair")
+    y = y if family == "gaussian" else np.float32(y + 30 * np.sin(np.arange(N)) > 3)
+    result = jaxreg.stepwise(X, y, "backward", family=family)
+    assert_array_equal(np.flatnonzero(result.support[1]), [P - 2, P - 1])
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from jaxreg._cv.scoring import Plan
 from jaxreg._cv.training import make_trainer
 from jaxreg._model.data import Data
 from jaxreg._path import driver
+from jaxreg._path.extension import run_to_optimum, still_improving
 from jaxreg._path.objective import Objective, objective
 from jaxreg._path.report import make_path, solver_status
 from jaxreg._path.request import Request
@@ -69,6 +70,7 @@ def _grid(request: Request, found: _Pilots, whole: Objective) -> driver.Grid:
     if low is None:
         reach = 1e-2 if len(request.y) < request.X.shape[1] else 1e-3
         low = jnp.maximum(reach ** (1 + found.exponent), jnp.finfo(request.y.dtype).eps ** 0.75)
+        low *= 1 if request.stretch is None else request.stretch
     return driver.make_grid(dataclasses.replace(request, lambda_min_ratio=low), whole)
 
 
@@ -89,7 +91,7 @@ def _fit(given: Request, found: _Pilots) -> AdaptivePath:
     request = dataclasses.replace(given, penalty_factor=found.factors[-1])
     whole = driver.full_objective(request, data)
     grid = _grid(given, found, whole)
-    solution = driver.solve(request, whole, grid.lambdas).solution
+    solution = driver.fit(request, whole, grid.lambdas).solution
     path = _report(request, data, whole, grid, solution, found.worst(status, 0))
     return path.at(0) if request.single_lambda else path
 
@@ -104,9 +106,8 @@ def _cross_validate(given: Request, found: _Pilots, plan: Plan) -> CrossValidati
 
     def learn(shared: Objective, split: Array) -> tuple[Array, Array, Solution]:
         own = dataclasses.replace(request, penalty_factor=entry(found.factors, split))
-        solution = driver.solve(own, objective(own, shared.problem, shared.scaling), grid.lambdas)[
-            0
-        ]
+        weighted = objective(own, shared.problem, shared.scaling)
+        solution = driver.fit(own, weighted, grid.lambdas).solution
         return solution.coef, solver_status(request, solution), solution
 
     worst = found.worst(status, splits.count)
@@ -121,10 +122,13 @@ def _cross_validate(given: Request, found: _Pilots, plan: Plan) -> CrossValidati
     if request.single_lambda:
         path, mean, se, codes = path.at(0), mean[0], se[0], codes[0]
     choices = chosen[0], chosen[1], lambdas[0], lambdas[1], request.l1_ratio
-    return CrossValidation(path, mean, se, codes, *choices, None, None, None, plan.measure)
+    improving = still_improving(grid.lambdas, scores.loss)
+    return CrossValidation(
+        path, mean, se, codes, *choices, None, None, None, plan.measure, improving
+    )
 
 
-_PATH, _CV = Program(_fit), Program(_cross_validate)
+_PATH, _CV = Program(_fit, differentiable=True), Program(_cross_validate, differentiable=True)
 
 
 def _request(X: ArrayLike, y: ArrayLike, lambdas: Any, options: dict[str, Any]) -> Request:
@@ -145,6 +149,11 @@ def _run_pilots(request: Request, pilot: Any, exponent: Any, plan: Plan | None =
         if codes[-1] == Status.BAD_PENALTY_FACTOR:
             raise_if_broken(request.rules(), request.arguments())
             raise ValueError("pilot must give finite coefficients.")
+        if Status.BAD_LAMBDAS in codes:
+            raise ValueError(
+                "The lambdas go as the pilot's effects to the power 1 + exponent, which is out of "
+                f"the range of {request.y.dtype}. Rescale y, or lower the exponent."
+            )
         raise_if_bad(request, codes[-1])
         advice = {Status.SEPARATED: "separates the data, and has no finite fit. Use pilot='ridge'."}
         warn_if_failed("The pilot", codes, advice)
@@ -182,6 +191,9 @@ def adaptive_lasso(
             each column out, to the power `exponent`. Or pass coefficients, a function
             `pilot(X, y, weights=...)` that gives them, or None for `penalty_factor` alone.
         exponent: Positive.
+
+    Returns:
+        An `AdaptivePath`. Derivatives go through the pilot, and hold the selected columns fixed.
     """
     request = _request(X, y, lambdas, options)
     return run(_PATH, request, _run_pilots(request, pilot, exponent))
@@ -206,4 +218,4 @@ def adaptive_lasso_cv(
     """
     request = _request(X, y, lambdas, options)
     plan = make_plan(request, folds, key, measure)
-    return run(_CV, request, _run_pilots(request, pilot, exponent, plan), plan)
+    return run_to_optimum(_CV, request, _run_pilots(request, pilot, exponent, plan), plan)

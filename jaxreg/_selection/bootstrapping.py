@@ -14,7 +14,7 @@ from jax.scipy.special import ndtr, ndtri
 from jaxreg._base import inputs
 from jaxreg._base.code_memory import evictable
 from jaxreg._base.inputs import ArrayLike
-from jaxreg._base.numeric import ratio
+from jaxreg._base.numeric import power_of_two, ratio
 from jaxreg._base.program import is_plain_call
 from jaxreg._base.pytree import pytree, static
 from jaxreg._base.reductions import total
@@ -30,6 +30,7 @@ from jaxreg._selection.path_criteria import elastic_net_ic, lasso_ic, ridge_ic
 from jaxreg._selection.resamples import has_rows, population, random_key, repeated
 from jaxreg._selection.subsets.api import best_subsets, stepwise
 from jaxreg._studies import map_batch
+from jaxreg._studies.arguments import would_wrap
 
 METHODS = ("percentile", "basic", "normal", "bca")
 _MOST_JACKKNIFE_BLOCKS = 200
@@ -51,7 +52,9 @@ class Bootstrap:
 
     @property
     def se(self) -> Array:
-        return jnp.nanstd(self.replicates, self._axis, ddof=1)
+        # In this unit no square overflows or underflows.
+        unit = power_of_two(jnp.nanmax(jnp.abs(self.replicates), self._axis, keepdims=True))
+        return jnp.nanstd(self.replicates / unit, self._axis, ddof=1) * unit.squeeze(self._axis)
 
     @property
     def bias(self) -> Array:
@@ -119,6 +122,11 @@ def _needs_copies(fit: Any, n: int, p: int, options: dict[str, Any]) -> bool:
     return counts_rows and not has_rows(options.get("family"))
 
 
+def _unwrapped(array: Any) -> Any:
+    """Integers that are too long for JAX become floats, as they do in any fit."""
+    return inputs.as_dtype(array, inputs.float_dtype(array)) if would_wrap(array) else array
+
+
 def _worst_status(result: Any) -> Array:
     return jnp.max(jnp.asarray(getattr(result, "status", Status.OK), jnp.int32))
 
@@ -179,8 +187,8 @@ def bootstrap(
         raise TypeError(f"fit must be a function such as jaxreg.ols, not {type(fit).__name__}.")
     method, draws = inputs.choice("method", method, METHODS), inputs.count("draws", draws, 2)
     design = inputs.matrix("X", dense(X))
-    n, design = len(design), jax.device_put(design)
-    own = np.ones(n) if weights is None else inputs.vector("weights", weights, n, "row")
+    n, design = len(design), jax.device_put(_unwrapped(design))
+    own = np.ones(n) if weights is None else _unwrapped(inputs.vector("weights", weights, n, "row"))
     units, key = population(n, None if weights is None else own, groups, strata), random_key(key)
     statistic = statistic or _coefficients
     original = fit(design, y, weights=weights, **options)
@@ -191,6 +199,11 @@ def bootstrap(
     parameters = inspect.signature(fit).parameters
     if is_path and "lambdas" in parameters:
         options |= {"lambdas": original.lambdas}
+    # A plain call stretches its grid to hold the best lambda, which the traced resamples cannot.
+    is_own = getattr(inspect.unwrap(fit), "__module__", "").startswith("jaxreg.")
+    tuned = is_own and hasattr(original, "still_improving") and original.lambdas.ndim == 1
+    if tuned and options.get("lambdas") is None:
+        options |= {"lambda_min_ratio": original.lambdas[-1] / original.lambdas[0]}
     compared = is_path and statistic is _coefficients and "budget" not in parameters
     given = _worst_status(original)  # a resample may miss a bad value, and look sound
     blocks = min(len(units.order), _MOST_JACKKNIFE_BLOCKS) if method == "bca" else 0
@@ -199,9 +212,10 @@ def bootstrap(
         if not _needs_copies(fit, n, design.shape[1], options):
             return fit(design, y, weights=counts * own, **options)
         rows, times = repeated(counts, n if groups is None else 3 * n // 2)
-        response, settings = jnp.asarray(inputs.numbers("y", y)), dict(options)
+        response, settings = jnp.asarray(_unwrapped(inputs.numbers("y", y))), dict(options)
         if np.ndim(options.get("offset", 0)):
-            settings["offset"] = jnp.asarray(inputs.numbers("offset", options["offset"]))[rows]
+            offset = _unwrapped(inputs.numbers("offset", options["offset"]))
+            settings["offset"] = jnp.asarray(offset)[rows]
         if "family" in options:  # which learns its number of classes from a concrete y
             settings["family"] = as_family(options["family"]).check(y, n)[0]
         return fit(design[rows], response[rows], weights=times * jnp.asarray(own)[rows], **settings)

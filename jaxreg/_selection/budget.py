@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._base.inputs import ArrayLike
-from jaxreg._base.numeric import eps, matmul
+from jaxreg._base.numeric import eps, matmul, once
 from jaxreg._base.program import Program
 from jaxreg._base.rules import Rule, first_broken
 from jaxreg._base.status import Status
@@ -36,7 +36,7 @@ class _Bracket(NamedTuple):
     side: Array  # 1 if the last probe overspent, -1 if not
 
     def probe(self, least: Array) -> Array:
-        between = self.high - (self.high - self.low) * self.spare / (self.spare + self.excess)
+        between = self.high - (self.high - self.low) * once(self.spare / (self.spare + self.excess))
         further = jnp.where(self.high > least, self.high / _STRIDE, 0)
         return jnp.where(self.low < 0, further, between)
 
@@ -57,7 +57,8 @@ def _norm(objective: Objective, coef: Array) -> Array:
     penalty, scaling = objective.penalty, objective.scaling
     size = matmul(penalty.magnitude(coef), penalty.l1) / (penalty.outputs if penalty.grouped else 1)
     # Least squares divides y by 1 / l1_unit, and so its loss by the square of that.
-    return size / scaling.l1_unit ** (2 if objective.problem.quadratic else 1)
+    size = once(size / scaling.l1_unit)
+    return size / scaling.l1_unit if objective.problem.quadratic else size
 
 
 def _fit(request: Request, budget: Array) -> Path:

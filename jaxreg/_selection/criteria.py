@@ -5,7 +5,7 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._base.numeric import eps
+from jaxreg._base.numeric import eps, once
 from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import Rule, finite
 from jaxreg._base.status import Status
@@ -69,12 +69,16 @@ def n_intercepts(request: Request) -> int:
 
 @pytree
 class Yardstick:
-    """What the criteria of all models for the same rows have in common."""
+    """What the criteria of all models for the same rows have in common.
+
+    Its deviances and its dispersion are those of y / `unit`. The criteria are those of y.
+    """
 
     n: Array  # observations: the rows of positive weight, times the responses
-    n_bic: Array  # what BIC counts: rows, or events
+    n_bic: Array  # what BIC counts: rows, events, or a multinomial's weights
     mass: Array  # the number of observations, as the likelihood of the dispersion counts them
     constant: Array  # minus twice the log likelihood, less `_misfit`
+    unit: Array
     null_deviance: Array
     dispersion: Array
     candidates: Array  # the terms that there are to choose from
@@ -90,6 +94,7 @@ class Yardstick:
         eta: Array | None,
         null_deviance: Array,
         *,
+        unit: Array,
         dispersion: Array | float,
         candidates: Array | int,
         ebic_gamma: Array,
@@ -100,12 +105,14 @@ class Yardstick:
         rows = (weights > 0).sum().astype(dtype)
         responses = request.outputs if is_least_squares(family) else 1
         events = ((request.y[:, -1] > 0) & (weights > 0)).sum() if family.couples_rows else rows
+        events = weights.sum() if isinstance(family, Multinomial) else events  # as in `glm`
         kind = "gamma" if isinstance(family, Gamma) else "normal"
         yardstick = Yardstick(
             n=rows * responses,
             n_bic=events.astype(dtype),
             mass=weights.sum() if kind == "gamma" else rows * responses,
             constant=jnp.zeros((), dtype),
+            unit=unit,
             null_deviance=null_deviance,
             dispersion=jnp.asarray(dispersion, dtype),
             candidates=jnp.asarray(candidates, dtype),
@@ -123,7 +130,24 @@ class Yardstick:
             attained = likelihood.log_likelihood(family, eta, y, weights)
         # A family without a likelihood, such as Tweedie's, has criteria up to a constant.
         constant = jnp.nan_to_num(-2 * attained - yardstick._misfit(deviance), nan=0.0)
+        constant += 2 * yardstick.mass * jnp.log(unit)
         return dataclasses.replace(yardstick, constant=constant)
+
+    def in_units_of_y(self, squares: Array) -> Array:
+        return once(squares * self.unit) * self.unit
+
+    def loss(self, name: str, deviance: Array, df: Array, size: Array) -> Array:
+        """What ranks models as the criterion does, with no digits spent on the units of y."""
+        one = jnp.ones_like(self.unit)
+        bare = dataclasses.replace(self, constant=0 * one, unit=one)
+        return bare.criteria(deviance, df, size).loss(name)
+
+    def relative_loss(self, name: str, deviance: Array, df: Array, size: Array) -> Array:
+        """`loss`, shifted so that it changes by about the same share as a prediction error."""
+        loss = self.loss(name, deviance, df, size)
+        if name in ("gcv", "adj_r2"):
+            return loss + (name == "adj_r2")
+        return loss - jnp.nanmin(loss) + self.n
 
     def _misfit(self, deviance: Array) -> Array:
         """Minus twice the log likelihood at the best dispersion, up to a constant."""
@@ -149,12 +173,15 @@ class Yardstick:
         ways = lax.lgamma(self.candidates + 1) - lax.lgamma(chosen + 1)
         ways -= lax.lgamma(self.candidates - chosen + 1)
         spare = jnp.where(self.n_bic - count > 1, self.n_bic - count - 1, jnp.nan)
+        # Values that all overflow, or that underflow, would rank the models wrongly.
+        info = jnp.finfo(n.dtype)
+        in_range = (self.unit < info.max**0.5) & (self.unit > (info.tiny / info.eps) ** 0.5)
         return Criteria(
             aic=aic,
             aicc=aic + 2 * count * (count + 1) / spare,
             bic=bic,
             ebic=bic + 2 * self.ebic_gamma * ways,
             cp=deviance / self.dispersion - n + 2 * mean_df,
-            gcv=deviance * n / left**2,
+            gcv=jnp.where(in_range, self.in_units_of_y(deviance * n / left**2), jnp.nan),
             adj_r2=1 - deviance / left / (self.null_deviance / (n - self.intercepts)),
         )

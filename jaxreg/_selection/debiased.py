@@ -17,7 +17,6 @@ from jaxreg._base.pytree import pytree
 from jaxreg._base.rules import Rule, finite, first_broken
 from jaxreg._base.status import Status
 from jaxreg._cv.api import lasso_cv
-from jaxreg._cv.result import CrossValidation
 from jaxreg._cv.schemes import Scheme
 from jaxreg._inference import StudentT
 from jaxreg._inference.fit import LEVEL
@@ -27,7 +26,7 @@ from jaxreg._path.result import Path
 from jaxreg._selection import criteria
 from jaxreg._selection.announcing import warn_if_failed
 from jaxreg._selection.arguments import lasso_request, scalars
-from jaxreg._selection.dispersion import left_by, model_options
+from jaxreg._selection.dispersion import best_with_residuals, left_by, model_options
 from jaxreg._selection.nodewise import linearise, node
 
 _RULES = (
@@ -66,21 +65,14 @@ class DebiasedLasso:
 
 @evictable
 @jax.jit
-def _chosen(cv: CrossValidation) -> Path:
-    status = jnp.where(jnp.isnan(cv.lambda_min), cv.status.max(), cv.status[cv.index_min])
-    return dataclasses.replace(cv.best(), status=status)
-
-
-@evictable
-@jax.jit
 def _conclude(
     fit: Path, columns: Array, nodes: tuple[Array, ...], noise: tuple[Array, Array], settings: Any
 ) -> DebiasedLasso:
-    correction, variance, codes = nodes
+    (correction, error, codes), (sigma, df) = nodes, noise
     status = jnp.maximum(fit.status, first_broken(_RULES, settings))
-    codes = jnp.where(jnp.isnan(noise[0]), jnp.int32(Status.UNDEFINED_SCORE), codes)
-    numbers = blank_if_bad(status, (fit.coef[columns] + correction, jnp.sqrt(variance * noise[0])))
-    return DebiasedLasso(columns, *numbers, *noise, jnp.maximum(codes, status), fit)
+    codes = jnp.where(jnp.isnan(sigma), jnp.int32(Status.UNDEFINED_SCORE), codes)
+    numbers = blank_if_bad(status, (fit.coef[columns] + correction, error * sigma))
+    return DebiasedLasso(columns, *numbers, sigma**2, df, jnp.maximum(codes, status), fit)
 
 
 _LINEARISE, _NODE = Program(linearise), Program(node)
@@ -116,12 +108,14 @@ def debiased_lasso(
 ) -> DebiasedLasso:
     """Correct a lasso's coefficients by one step, after which each is about normal.
 
-    This holds as n grows, if few coefficients are far from 0. It does not rest on the lasso having
-    selected the right columns.
+    The step and its standard error allow for the lasso's degrees of freedom. The result holds as n
+    grows, if few coefficients are far from 0. It does not rest on the lasso having selected the
+    right columns.
 
     Args:
         X, y, family, weights, offset, intercept: As in `glm`, for families with one mean per row.
-        lambdas: The lasso's penalty. From a vector, or by default, cross-validation chooses it.
+        lambdas: The lasso's penalty. From a vector, or by default, cross-validation chooses it
+            among those that leave a tenth of the rows as residual degrees of freedom.
         columns: The numbers of those to report; by default all. Each takes a lasso of its own.
         dispersion: If known. In the families that have one, it otherwise comes from the lasso's
             residuals and their degrees of freedom.
@@ -140,12 +134,13 @@ def debiased_lasso(
     if request.single_lambda:
         fit = lasso(*arguments, **model_options(request))
     else:
-        fit = _chosen(lasso_cv(*arguments, folds=folds, key=key, **model_options(request)))
+        cv = lasso_cv(*arguments, folds=folds, key=key, **model_options(request))
+        fit = best_with_residuals(request, cv)
     request = dataclasses.replace(request, lambdas=None)
     if dispersion is None and criteria.has_free_dispersion(request):
         noise = left_by(request, fit)
     else:
-        known = np.ones((), dtype) if dispersion is None else settings["dispersion"]
+        known = np.ones((), dtype) if dispersion is None else jnp.sqrt(settings["dispersion"])
         noise = known, np.full((), math.inf, dtype)
 
     shared = _LINEARISE(request, fit, settings["nodewise"])

@@ -1,10 +1,11 @@
-"""Deviances in the user's units, for fits in the solvers' coordinates."""
+"""Deviances of fits in the solvers' coordinates, in units that keep them within range."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxreg._base import control
-from jaxreg._base.reductions import total
+from jaxreg._base.numeric import once, power_of_two, square_root
+from jaxreg._base.reductions import max_abs, total
 from jaxreg._cv.scoring import predictor
 from jaxreg._model.data import Data, Rows
 from jaxreg._model.glm import GlmProblem
@@ -12,8 +13,22 @@ from jaxreg._path.objective import Objective
 from jaxreg._path.request import Request
 
 
+def norm(values: Array) -> Array:
+    """The Euclidean norm of a vector whose squares may overflow or underflow."""
+    unit = power_of_two(max_abs(lax.stop_gradient(values)))
+    return square_root((once(values / unit) ** 2).sum()) * unit
+
+
+def response_unit(objective: Objective) -> Array:
+    """() about the spread of y in least squares, and otherwise 1."""
+    return power_of_two(objective.scaling.unit.max())
+
+
 def mean_deviances(request: Request, data: Data, objective: Objective, coef: Array) -> Array:
-    """(k,) per unit of weight. For a close least-squares fit, only the rows give it accurately."""
+    """(k,) per unit of weight, of y over `response_unit`.
+
+    For a close least-squares fit, only the rows give it accurately.
+    """
     problem, rows = objective.problem, Rows.all(data)
     if isinstance(problem, GlmProblem):
         deviances = control.each(problem.deviance, coef, entries=problem.offset.size)
@@ -22,6 +37,7 @@ def mean_deviances(request: Request, data: Data, objective: Objective, coef: Arr
     def add(sofar: Array, first: Array) -> Array:
         chunk = rows.chunk(data, first)
         residuals = request.y[chunk.index].T - predictor(request, objective.scaling, coef, chunk)
+        residuals /= response_unit(objective)
         squares = jnp.where(chunk.weights > 0, residuals**2 * chunk.weights, 0)
         return sofar + total(squares.reshape(len(coef), -1))
 

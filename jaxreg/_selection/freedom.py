@@ -1,7 +1,8 @@
 """The degrees of freedom of penalised fits: how far the fitted values follow y.
 
 With H the loss's Hessian and P the penalty's, over the coefficients that are neither 0 nor at a
-bound, that is the trace of inv(H + P) H. For the lasso it is their number.
+bound, that is the trace of inv(H + P) H. For the lasso it is their number. The spread of y, which
+scales the elastic net's ridge term, counts as known.
 """
 
 import jax

@@ -1,4 +1,12 @@
-"""The lasso of each column on the others, from which a debiased estimate follows."""
+"""The lasso of each column on the others, from which a debiased estimate follows.
+
+With z the residual of column x, and r the first fit's, Zhang and Zhang (2014) add z'r / z'x to the
+coefficient. But as that moves, the other active columns take up part of the change. With P the
+projection on them, the step that brings z'r to 0 is z'r / z'(I - P)x, and its variance is the
+dispersion times |(I - P)z|^2 / (z'(I - P)x)^2. For a z that is independent of the other columns, P
+takes the share df / n: the degrees-of-freedom adjustment of Bellec and Zhang (2022). For a z that
+is orthogonal to them it takes nothing, and the estimate is the unpenalised one.
+"""
 
 import dataclasses
 from typing import NamedTuple
@@ -7,21 +15,52 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
-from jaxreg._base.numeric import entry, ratio
+from jaxreg._base.numeric import entry, matmul, once, ratio
 from jaxreg._base.reductions import total
+from jaxreg._base.status import Status
 from jaxreg._families import Gaussian
 from jaxreg._inference import likelihood
+from jaxreg._inference.cholesky import inverse_root
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.least_squares import LeastSquares
+from jaxreg._model.problems import Problem, on_columns
 from jaxreg._path import driver
 from jaxreg._path.objective import Objective
 from jaxreg._path.report import solver_status
 from jaxreg._path.request import Request
 from jaxreg._path.result import Path
 from jaxreg._selection.criteria import row_weights
+from jaxreg._selection.subsets.sweeps import least_pivot
 
 _MOST_HALVINGS = 16
 _MOST_IN_GRAM = 1000  # columns; all the regressions then share one Gram matrix
+
+
+class _Span(NamedTuple):
+    """Of the first fit's active columns, of which there are no more than rows."""
+
+    columns: Array  # (m,) the active ones first
+    root: Array  # (m, m) of the inverse of their Gram matrix; 0 for the rest
+
+    @staticmethod
+    def of(problem: Problem, active: Array, size: int) -> "_Span":
+        columns = lax.top_k(active.astype(jnp.float32), size)[1]
+        narrow, used = on_columns(problem, columns), active[columns]
+        assert isinstance(narrow, GramProblem)
+        # A lasso may share a coefficient between copies of a column.
+        ridge = jnp.diag(jnp.where(used, least_pivot(narrow.gram), 1))
+        root = inverse_root(jnp.where(used[:, None] & used, narrow.gram, 0) + ridge)[0]
+        return _Span(columns, root * used)
+
+    def project(self, products: Array, without: Array) -> Array:
+        """(m,) a vector's projection on the span of all but one column, in an orthonormal basis.
+
+        `products` are those of the vector with every column.
+        """
+        left_out = self.columns == without
+        whole = once(total(self.root * jnp.where(left_out, 0, products[self.columns])))
+        own = once(total(self.root * left_out))
+        return whole - own * ratio(matmul(own, whole), matmul(own, own))
 
 
 class Linearised(NamedTuple):
@@ -30,6 +69,7 @@ class Linearised(NamedTuple):
     request: Request  # for its shapes and options
     objective: Objective
     score: Array  # (p,) of the standardised columns
+    active: _Span
     information: Array  # () summed over the rows
     target: Array  # () for lambda over the standard deviation of a column's residual
     start: Array  # () the first lambda to try
@@ -61,20 +101,21 @@ def linearise(request: Request, fit: Path, target: Array | None) -> Linearised:
     else:
         start, share = target / 2, 0.9
     crowded = jnp.where(wide, share * n, jnp.inf)
-    return Linearised(squares, objective, score, information.sum(), target, start, crowded)
+    active = _Span.of(objective.problem, fit.coef != 0, min(request.X.shape))
+    return Linearised(squares, objective, score, active, information.sum(), target, start, crowded)
 
 
 class _Attempt(NamedTuple):
     lam: Array  # the next to try
     variance: Array  # of the column's residual
-    overlap: Array  # of the residual with the column
+    products: Array  # (p,) of the residual with each column
     score: Array  # of the residual
     status: Array
     accepted: Array
 
 
 def node(shared: Linearised, j: Array) -> tuple[Array, Array, Array]:
-    """Column j's correction, its variance per unit of dispersion, and a status.
+    """Column j's correction, its standard error at a dispersion of 1, and a status.
 
     The bias that remains is lambda over the size of the column's residual, times the first fit's
     error, so lambda is halved until that ratio is small. It never is for an aliased column.
@@ -97,15 +138,20 @@ def node(shared: Linearised, j: Array) -> tuple[Array, Array, Array]:
         variance, score = (total((own - coef) * x) for x in (products, shared.score))
         accepted = last.lam <= shared.target * jnp.sqrt(jnp.maximum(variance, 0))
         accepted |= total(coef != 0) >= shared.crowded
-        return _Attempt(last.lam / 2, variance, entry(products, j), score, status, accepted)
+        return _Attempt(last.lam / 2, variance, products, score, status, accepted)
 
     def unfinished(last: _Attempt) -> Array:
         return usable & ~last.accepted & (last.lam > shared.start / 2**_MOST_HALVINGS)
 
     zero = jnp.zeros_like(shared.start)
-    first = _Attempt(shared.start, zero, zero, zero, jnp.int32(0), jnp.bool_(False))
+    first = _Attempt(shared.start, zero, 0 * ones, zero, jnp.int32(0), jnp.bool_(False))
     end = lax.while_loop(unfinished, attempt, first)
-    unit = jnp.where(
-        end.accepted, entry(objective.scaling.x.inverse_norm, j) / end.overlap, jnp.nan
-    )
-    return end.score * unit, end.variance * unit**2 / shared.information, end.status * end.accepted
+    residual, column = (shared.active.project(x, j) for x in (end.products, others.null_score))
+    variance = end.variance - matmul(residual, residual)
+    slope = entry(end.products, j) - matmul(residual, column)
+    # Active columns that fit every row leave nothing to judge another by.
+    defined = variance > 100 * least_pivot(variance) * end.variance
+    unit = entry(objective.scaling.x.inverse_norm, j) / slope
+    unit = jnp.where(end.accepted & defined, unit, jnp.nan)
+    status = jnp.where(defined, end.status, jnp.int32(Status.UNDEFINED_SCORE)) * end.accepted
+    return end.score * unit, jnp.sqrt(variance / shared.information) * jnp.abs(unit), status

@@ -15,16 +15,16 @@ from jaxreg._base.status import Status
 from jaxreg._inference.sample import blank_if_bad
 from jaxreg._model.glm import GlmProblem
 from jaxreg._path import driver
+from jaxreg._path.extension import run_to_optimum, still_improving
 from jaxreg._path.report import make_path
-from jaxreg._path.request import Request
+from jaxreg._path.request import RIDGE, Request
 from jaxreg._path.result import Path
-from jaxreg._path.run import run
 from jaxreg._selection import criteria
 from jaxreg._selection.arguments import lasso_request, scalars
-from jaxreg._selection.choosing import least
+from jaxreg._selection.choosing import improves_at_end, least
 from jaxreg._selection.criteria import Criteria, Yardstick
-from jaxreg._selection.deviance import mean_deviances
-from jaxreg._selection.dispersion import estimate_dispersion
+from jaxreg._selection.deviance import mean_deviances, response_unit
+from jaxreg._selection.dispersion import estimate_sigma
 from jaxreg._selection.freedom import degrees_of_freedom
 
 
@@ -39,6 +39,13 @@ class PathCriteria:
     dispersion: Array  # () the variance that the criteria assume; 1 if the family has none
     status: Array  # (k,) that of the path, or `UNDEFINED_SCORE` if no lambda has a `criterion`
     criterion: str = static()
+    # () whether the least lambda is the best by `criterion`, and a smaller would clearly do better
+    still_improving: Array = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.still_improving is None:  # from a file that lacks the field
+            found = improves_at_end(self.lambdas, self.criteria.loss(self.criterion))
+            vars(self)["still_improving"] = found
 
     @property
     def lambdas(self) -> Array:
@@ -64,7 +71,7 @@ class PathCriteria:
 @pytree
 class _Settings:
     dispersion: Array | None  # as the user gave it
-    estimate: Array | None
+    sigma: Array | None  # or else an estimate of its root
     ebic_gamma: Array
     criterion: str = static()
 
@@ -79,14 +86,17 @@ def _judge(request: Request, settings: _Settings) -> PathCriteria:
     df = degrees_of_freedom(request, objective, grid.lambdas, coef) if df is None else df
     with_null = jnp.pad(coef, [(1, 0), (0, 0)])
     deviance = mean_deviances(request, data, objective, with_null) * weights.sum()
-    known = [x for x in (settings.dispersion, settings.estimate, 1.0) if x is not None]
+    sigma = settings.sigma if settings.dispersion is None else jnp.sqrt(settings.dispersion)
+    unit = response_unit(objective)
+    dispersion = 1.0 if sigma is None else (sigma / unit) ** 2
     yardstick = Yardstick.of(
         request,
         weights,
         problem.offset if isinstance(problem, GlmProblem) else None,
         deviance[0],
+        unit=unit,
         # An exact fit leaves a variance of 0, by which no deviance could be divided.
-        dispersion=jnp.maximum(known[0], criteria.least_deviance(deviance[0]) / len(weights)),
+        dispersion=jnp.maximum(dispersion, criteria.least_deviance(deviance[0]) / len(weights)),
         candidates=objective.scaling.columns(objective.eligible)
         .reshape(-1, data.X.shape[1])[0]
         .sum(),
@@ -95,11 +105,15 @@ def _judge(request: Request, settings: _Settings) -> PathCriteria:
     )
     path = make_path(request, data, objective, grid, fit, status)
     df, deviance = grid.as_given(df), grid.as_given(deviance[1:])
-    judged = yardstick.criteria(deviance, df, path.df if request.outputs > 1 else df)
+    models = deviance, df, path.df if request.outputs > 1 else df
+    judged = yardstick.criteria(*models)
+    loss = yardstick.relative_loss(settings.criterion, *models)[jnp.argsort(-path.lambdas)]
+    improving = still_improving(grid.lambdas, loss) & (status == Status.OK)
     undefined = jnp.isnan(judged.loss(settings.criterion)).all() & (path.status == Status.OK)
     codes = jnp.where(undefined, jnp.int32(Status.UNDEFINED_SCORE), path.status)
-    numbers = blank_if_bad(status, (judged, df, deviance, yardstick.dispersion))
-    return PathCriteria(path, *numbers, codes, settings.criterion)
+    deviance, variance = map(yardstick.in_units_of_y, (deviance, yardstick.dispersion))
+    numbers = blank_if_bad(status, (judged, df, deviance, variance))
+    return PathCriteria(path, *numbers, codes, settings.criterion, improving)
 
 
 _PROGRAM = Program(_judge)
@@ -119,6 +133,7 @@ def elastic_net_ic(
 
     Args:
         X, y, lambdas, **options: As in `elastic_net`. The size of `weights` matters, as in `glm`.
+            A plain call stretches an automatic grid while `criterion` still improves at its end.
         criterion: What `best()` goes by: "aic", "aicc", "bic", "ebic", "cp", "gcv" or "adj_r2". By
             default "bic", or "ebic" if the columns are enough to fit every row.
         dispersion: The noise variance, one for all lambdas. In the families that have one, it is
@@ -137,8 +152,9 @@ def elastic_net_ic(
     )
     numbers = scalars(request, criteria.RULES, dispersion=dispersion, ebic_gamma=ebic_gamma)
     unknown = dispersion is None and criteria.has_free_dispersion(request)
-    estimate = estimate_dispersion(request) if unknown else None
-    return run(_PROGRAM, request, _Settings(**numbers, estimate=estimate, criterion=criterion))
+    sigma = estimate_sigma(request) if unknown else None
+    settings = _Settings(**numbers, sigma=sigma, criterion=criterion)
+    return run_to_optimum(_PROGRAM, request, settings)
 
 
 def lasso_ic(
@@ -151,5 +167,5 @@ def lasso_ic(
 def ridge_ic(
     X: ArrayLike, y: ArrayLike, lambdas: ArrayLike | None = None, **options: Any
 ) -> PathCriteria:
-    """`elastic_net_ic` with `l1_ratio=0`."""
-    return elastic_net_ic(X, y, lambdas, l1_ratio=0.0, **options)
+    """`elastic_net_ic` for `ridge`."""
+    return elastic_net_ic(X, y, lambdas, **RIDGE, **options)

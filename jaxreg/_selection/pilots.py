@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._base import control, inputs
-from jaxreg._base.numeric import power_of_two
+from jaxreg._base.numeric import eps, power_of_two
 from jaxreg._base.program import Program, is_plain_call
 from jaxreg._base.pytree import pytree, static
 from jaxreg._base.rules import Rule, finite, first_broken
@@ -24,9 +24,12 @@ from jaxreg._inference import glm, ols
 from jaxreg._model.design import mean_and_variance
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.problems import is_least_squares
+from jaxreg._model.scaling import Spread
 from jaxreg._path import driver, strategy
 from jaxreg._path.request import Request
+from jaxreg._selection import refitting
 from jaxreg._selection.criteria import can_fit_every_row, row_weights
+from jaxreg._selection.deviance import norm
 from jaxreg._selection.dispersion import model_options
 from jaxreg._selection.frequencies import selection_frequencies
 from jaxreg._selection.subsets.sweeps import Sweeps
@@ -53,12 +56,13 @@ def _standardised(request: Request, coef: Array) -> Array:
     """(p,) each column's effect per standard deviation. An aliased column has none."""
     weights, X = row_weights(request), request.X
     weights /= weights.sum()
-    unit = power_of_two((jnp.abs(X) * weights[:, None]).sum(0))
-    sd = jnp.sqrt(mean_and_variance((X / unit).T, weights)[1]) * unit
+    unit = power_of_two(lax.stop_gradient((jnp.abs(X) * weights[:, None]).sum(0)))
+    centred = request.intercept or not request.family.has_intercept
+    sd = Spread.of(*mean_and_variance((X / unit).T, weights), unit, centred).scale
     effects = jnp.nan_to_num(coef, nan=0.0).reshape(len(sd), -1) * sd[:, None]
     if isinstance(request.family, Multinomial):
         effects -= effects.mean(1, keepdims=True)
-    return jnp.linalg.norm(effects, axis=1)
+    return jax.vmap(norm)(effects)
 
 
 def _unpenalised_fit(request: Request) -> Any:
@@ -109,6 +113,7 @@ def _lasso(request: Request) -> tuple[Array, Array]:
 
 
 def _exclusion(request: Request) -> tuple[Array, Array]:
+    request = lax.stop_gradient(request)  # counts change only in steps
     options = _shrinkage_options(request)
     options |= {"draws": _HALVES, "resample": "half"}
     cv = _inner_cv(lasso_cv, request)
@@ -155,11 +160,17 @@ class _Job:
         """Of the splits. The last stands for all rows."""
         return jnp.arange(1 if self.splits is None else len(self.splits.test) + 1, dtype=jnp.int32)
 
-    def factors(self, request: Request, size: Array) -> Array:
-        factors, given = size**-self.exponent, request.penalty_factor
-        if given is None:
-            return factors
-        return jnp.where((given == 0) | jnp.isinf(given), given, given * factors)
+    def factors(self, request: Request, size: Array, status: Array) -> tuple[Array, Array]:
+        """With the pilot's `status`, unless the dtype cannot hold the lambdas that go with them."""
+        top, tiny = size.max() ** (1 + self.exponent), jnp.finfo(size.dtype).tiny
+        beyond = (size.max() > 0) & ((top > 1 / tiny) | (top < tiny / eps(size)))
+        beyond &= (status == Status.OK) & finite(self.exponent)
+        status = jnp.where(beyond, jnp.int32(Status.BAD_LAMBDAS), status)
+        # Infinities stay out of the arithmetic, whose derivatives they would make NaN.
+        given = jnp.ones_like(size) if request.penalty_factor is None else request.penalty_factor
+        excluded = jnp.isinf(given) | (size == 0)
+        factors = jnp.where(excluded, 1, given) * jnp.where(excluded, 1, size) ** -self.exponent
+        return jnp.where(given == 0, 0, jnp.where(excluded, jnp.inf, factors)), status
 
 
 def _for_split(request: Request, job: _Job, split: Array, own: Any = None) -> tuple[Array, Array]:
@@ -171,36 +182,44 @@ def _for_split(request: Request, job: _Job, split: Array, own: Any = None) -> tu
         needed = (split < job.splits.count) | (split == len(job.splits.test))
     rows = dataclasses.replace(request, weights=weights)
 
+    if own is not None:
+        # No `Program` stands around the user's function, to trace this again for a derivative.
+        coef = own(rows.X, rows.y, weights=weights)
+        return job.factors(request, *control.for_derivatives(_from_coefficients)(rows, coef))
+
     def fit(nothing: tuple[Array, Array]) -> tuple[Array, Array]:
-        if own is not None:
-            return _from_coefficients(rows, own(rows.X, rows.y, weights=weights))
         if job.coefficients is not None:
             return _from_coefficients(rows, job.coefficients)
         return nothing if job.name is None else _BY_NAME[job.name](rows)
 
     size, status = control.once_if(needed, fit, (jnp.ones_like(request.X[0]), jnp.int32(0)))
-    return job.factors(request, size), status
+    return job.factors(request, size, status)
 
 
-def _from_moments(request: Request, job: _Job) -> tuple[Array, Array]:
+def _from_moments(given: Request, job: _Job) -> tuple[Array, Array]:
     """Least squares for all splits, from one pass over the rows."""
-    (data, status), splits, p = driver.load(request), job.splits, request.X.shape[1]
+    (data, status), splits, p = driver.load(given), job.splits, given.X.shape[1]
+    request = dataclasses.replace(given, penalty_factor=None, lower=None, upper=None)
     trainer = None if splits is None else make_trainer(request, data, splits)
     terms = make_terms(p, None, None, None)
 
-    def fit(split: Array) -> Array:
+    def fit(split: Array) -> tuple[Array, Array]:
         if splits is None or trainer is None:
-            problem, scaling, *_ = driver.full_objective(request, data)
+            objective = driver.full_objective(request, data)
         else:
-            problem, scaling, *_ = trainer(jnp.minimum(split, splits.count)).objective
+            objective = trainer(jnp.minimum(split, splits.count)).objective
+        problem, scaling = objective.problem, objective.scaling
         assert isinstance(problem, GramProblem)
-        coef = Sweeps.of(problem, terms, p).moved_to(jnp.ones(p, bool), terms).coef
-        return job.factors(request, jnp.abs(coef * scaling.coef_unit) * scaling.x.sd)
+        every = jnp.ones(p, bool)
+        coef = control.constant(lambda: Sweeps.of(problem, terms, p).moved_to(every, terms).coef)
+        coef = refitting.with_derivatives(request, objective, coef[None])[0]
+        return job.factors(given, jnp.abs(coef * scaling.coef_unit) * scaling.x.scale, status)
 
-    return lax.map(fit, job.numbers), jnp.full_like(job.numbers, status)
+    return lax.map(control.recomputed(fit), job.numbers)
 
 
-_FOR_SPLIT, _FROM_MOMENTS = Program(_for_split), Program(_from_moments)
+_FOR_SPLIT = Program(_for_split, differentiable=True)
+_FROM_MOMENTS = Program(_from_moments, differentiable=True)
 
 
 def _run(request: Request, job: _Job) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """Unpenalised fits to the active sets of a path."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -98,6 +99,17 @@ def _in_turn(method: _Method, active: Array, allowed: Array, zeros: Array) -> tu
     return lax.scan(step, (active[0], zeros, jnp.int32(-1)), (active, allowed))[1]
 
 
+def with_derivatives(request: Request, objective: Objective, coef: Array) -> Array:
+    """(k, coordinates) unpenalised fits to the columns whose coefficients are not 0."""
+    if not control.differentiating():
+        return coef
+    # So slight an L1 term moves no optimum, but it holds the other columns at 0.
+    slight = jnp.full_like(objective.scaling.x.sd, jnp.finfo(coef.dtype).tiny ** 0.5)
+    l1 = objective.scaling.pack(slight, 0)
+    free = objective._replace(penalty=dataclasses.replace(objective.penalty, l1=l1, l2=0 * l1))
+    return driver.differentiable(request, free, jnp.ones(len(coef), coef.dtype), coef)
+
+
 def refits(request: Request, objective: Objective, coef: Array, n: Array) -> tuple[Array, Array]:
     """The refit at each of the falling lambdas, and (k,) whether it is that lambda's own.
 
@@ -105,11 +117,16 @@ def refits(request: Request, objective: Objective, coef: Array, n: Array) -> tup
     """
     k, p = len(coef), request.X.shape[1]
     active = (objective.scaling.columns(coef) != 0).reshape(k, -1, p).any(1)
-    own = total(active) <= jnp.maximum(n - 3, 0)
-    if isinstance(request.family, Gaussian) and not request.bounded:
-        refit = _least_squares(objective, active & own[:, None], len(request.y))
-    else:
-        refit, status = _in_turn(_method(request, objective), active, own, 0 * coef[0])
-        own &= status == Status.OK
+    allowed = total(active) <= jnp.maximum(n - 3, 0)
+
+    def solve() -> tuple[Array, Array]:
+        if isinstance(request.family, Gaussian) and not request.bounded:
+            return _least_squares(objective, active & allowed[:, None], len(request.y)), allowed
+        refit, status = _in_turn(_method(request, objective), active, allowed, 0 * coef[0])
+        own = allowed & (status == Status.OK)
+        return jnp.where(own[:, None], refit, 0), own
+
+    refit, own = control.constant(solve)
+    refit = with_derivatives(request, objective, refit)
     last = lax.cummax(jnp.where(own, jnp.arange(k), -1))
     return jnp.where((last >= 0)[:, None], refit[last], coef), own

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxreg._base.inputs import ArrayLike
@@ -12,7 +13,7 @@ from jaxreg._base.pytree import pytree, static
 from jaxreg._base.reductions import total
 from jaxreg._base.rules import Rule, first_broken
 from jaxreg._base.status import Status
-from jaxreg._cv.measures import Measure
+from jaxreg._cv.measures import Measure, higher_is_better
 from jaxreg._cv.result import choose
 from jaxreg._cv.schemes import Scheme
 from jaxreg._cv.scoring import Plan
@@ -20,13 +21,14 @@ from jaxreg._cv.training import make_trainer
 from jaxreg._families import Multinomial
 from jaxreg._model.data import Data
 from jaxreg._path import driver
+from jaxreg._path.extension import run_to_optimum, still_improving
 from jaxreg._path.objective import Objective, settle_classes
 from jaxreg._path.report import make_path, solver_status
 from jaxreg._path.request import Request
 from jaxreg._path.result import Path
 from jaxreg._path.run import run
 from jaxreg._selection.arguments import lasso_request, one_or_more, scalars
-from jaxreg._selection.choosing import wants_minimum
+from jaxreg._selection.choosing import improves_at_end, wants_minimum
 from jaxreg._selection.refitting import refits
 from jaxreg._selection.validation import make_plan, validate
 from jaxreg._solvers.solution import Solution
@@ -60,6 +62,14 @@ class RelaxedCV:
     lambda_1se: Array  # () the largest lambda, and then gamma, within one standard error of that
     gamma_1se: Array
     measure: Measure = static()
+    # () whether at some gamma the least lambda is the best, and a smaller would clearly do better
+    still_improving: Array = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.still_improving is None:  # from a file that lacks the field
+            loss = np.asarray(self.mean) * (-1 if higher_is_better(self.measure) else 1)
+            found = improves_at_end(np.asarray(self.lambdas)[..., None, :], loss).any(-1)
+            vars(self)["still_improving"] = np.asarray(found)
 
     @property
     def lambdas(self) -> Array:
@@ -89,7 +99,7 @@ class _Relaxed(NamedTuple):
 
 
 def _relax(request: Request, objective: Objective, lambdas: Array, weights: Array) -> _Relaxed:
-    solution = driver.solve(request, objective, lambdas).solution
+    solution = driver.fit(request, objective, lambdas).solution
     return _Relaxed(solution, *refits(request, objective, solution.coef, total(weights > 0)))
 
 
@@ -166,10 +176,11 @@ def _cross_validate(request: Request, gammas: Array, plan: Plan) -> RelaxedCV:
     chosen = jnp.stack(choose(simplicity, loss.ravel(), se.ravel()))
     lam, gamma = (x.at[chosen].get(mode="fill") for x in (fits.lambdas, fits.gamma))
     choices = chosen[0], chosen[1], lam[0], gamma[0], lam[1], gamma[1]
-    return RelaxedCV(fits, gammas, mean, se, status, *choices, plan.measure)
+    improving = still_improving(grid.lambdas, scores.loss.reshape(g, -1)).any()
+    return RelaxedCV(fits, gammas, mean, se, status, *choices, plan.measure, improving)
 
 
-_PATH, _CV = Program(_fit), Program(_cross_validate)
+_PATH, _CV = Program(_fit, differentiable=True), Program(_cross_validate, differentiable=True)
 
 
 def relaxed_lasso(
@@ -188,7 +199,8 @@ def relaxed_lasso(
 
     Returns:
         A `RelaxedPath`. More than n - 3 columns, or columns that separate the data, are not
-        refitted: the refit at the nearest larger lambda stands in.
+        refitted: the refit at the nearest larger lambda stands in. Derivatives hold the selected
+        columns fixed.
     """
     request = lasso_request(X, y, lambdas, options)
     return run(_PATH, request, scalars(request, (_rule("gamma"),), gamma=gamma)["gamma"])
@@ -212,4 +224,4 @@ def relaxed_lasso_cv(
     request = lasso_request(X, y, lambdas, options)
     shares = one_or_more(request, _rule("gammas"), gammas).reshape(-1)
     plan = make_plan(request, folds, key, measure)
-    return run(_CV, request, shares, plan)
+    return run_to_optimum(_CV, request, shares, plan)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._base import control
 from jaxreg._base.pytree import select
 from jaxreg._base.status import Status
 from jaxreg._cv.api import make_plan as plan_for
@@ -67,8 +68,14 @@ def validate(
     trained, worst, rest = jax.tree.map(jnp.zeros_like, train.eval_shape(first))
     empty = Tally.empty(trained.coef[:, 0])
     start = (empty.as_one_term(worst == 0), empty, worst, rest)
-    # The number `count` stands for all rows, so that fit comes last.
-    by_split, by_row, worst, rest = lax.fori_loop(first, splits.count + 1, add, start)
+    # Numbers from `count` on stand for all rows, so that fit comes last.
+    if control.differentiating():  # which needs a loop of known length
+        numbers = jnp.arange(len(splits.test) + 1, dtype=jnp.int32)
+        step = control.recomputed(lambda sofar, split: (add(split, sofar), None))
+        end = lax.scan(step, start, numbers)[0]
+    else:
+        end = lax.fori_loop(first, splits.count + 1, add, start)
+    by_split, by_row, worst, rest = end
 
     sound = (worst != Status.BAD_FOLDS).all() & (by_row.weight > 0) & splits.valid
     status = jnp.where((status == Status.OK) & ~sound, Status.BAD_FOLDS, status)

@@ -9,7 +9,9 @@ from jax import Array
 
 from jaxreg._base import inputs
 from jaxreg._base.inputs import ArrayLike
+from jaxreg._base.precision import via_float64
 from jaxreg._base.program import Program, is_plain_call
+from jaxreg._base.status import Status
 from jaxreg._cv.measures import Measure
 from jaxreg._cv.schemes import Scheme
 from jaxreg._families import Gaussian, MultiGaussian
@@ -65,6 +67,17 @@ def _sizes(request: Request, terms: Terms, max_size: int | None) -> int:
     elif p >= n and not isinstance(request.family, Gaussian):
         room = min(room, _USUAL_WIDE_GLM_SIZE)
     return min(terms.n_free, room)
+
+
+def _find(request: Request, search: Search) -> Subsets:
+    """A plain call turns to float64 where float32 falls short, as it must of fits to every row."""
+    if request.y.dtype != np.float32 or not is_plain_call(request, search):
+        return _PROGRAM(request, search)
+    if search.sizes + request.intercept < len(request.y):
+        result = _PROGRAM(request, search)
+        if Status.NOT_CONVERGED not in np.asarray(result.models.status):
+            return result
+    return via_float64(_PROGRAM, request, search)
 
 
 def _run(
@@ -128,7 +141,7 @@ def _run(
         direction=direction,
         from_full=start == "full",
     )
-    result = _PROGRAM(request, search)
+    result = _find(request, search)
     raise_if_bad(request, result.models.status)
     if is_plain_call(request, result):
         warn_if_failed("The selected model", np.asarray(result.models.status)[int(result.size)])
@@ -160,7 +173,7 @@ def best_subsets(
     to 16 terms. A small `max_size` allows more.
 
     Args:
-        X, y, family, weights, offset, intercept: As in `glm`. A constant column adds nothing.
+        X, y, family, weights, offset, intercept: As in `glm`.
         criterion: What selects a size: "aic", "aicc", "bic", "ebic", "cp", "gcv", "adj_r2", or "cv"
             to repeat the search in each of `folds`. By default "aic", or "ebic" if the columns are
             enough to fit every row. Among terms of several columns, it also ranks within a size.
@@ -173,7 +186,8 @@ def best_subsets(
         folds, key, measure: As in `elastic_net_cv`, for `criterion="cv"`. There are 10 folds.
 
     Returns:
-        `Subsets`. A bad value sets `status`, and in a plain call raises.
+        `Subsets`. A bad value sets `status`, and in a plain call raises. Where float32 cannot tell
+        the models apart, a plain call searches in float64, and a traced one is `NOT_CONVERGED`.
     """
     return _run(**locals())
 

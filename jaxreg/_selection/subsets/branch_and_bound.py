@@ -18,7 +18,7 @@ from jaxreg._base.native import native
 from jaxreg._base.numeric import bits, entry, eps, once, with_entry
 from jaxreg._base.reductions import argmax_abs, total
 from jaxreg._model.gram import GramProblem
-from jaxreg._selection.subsets.sweeps import Marks, Sweeps
+from jaxreg._selection.subsets.sweeps import ACCURACY, Marks, Sweeps
 from jaxreg._selection.subsets.terms import Terms
 
 # From (t,) shares of the null RSS and (t,) ranks. It must rise with both.
@@ -41,6 +41,7 @@ class _State(NamedTuple):
     depth: Array  # -1 when the search is over
     least: Array  # (sizes + 1,) the best loss so far
     models: Array  # (sizes + 1, t)
+    rounding: Array | None  # the most of any node, if that is watched
 
 
 def _record(state: _State, losses: Array, size: Array) -> _State:
@@ -67,6 +68,8 @@ def _visit(terms: Terms, loss: Loss, noise: Array, state: _State) -> _State:
     admissible = free & ~terms.lacking(inside) & (wanting == terms.needed(inside))
     losses = jnp.where(admissible & (size < last), loss(small.rss + gain, rank + more), jnp.inf)
     state = _record(state, once(losses), jnp.minimum(size + 1, last))
+    if state.rounding is not None:
+        state = state._replace(rounding=jnp.maximum(state.rounding, small.rounding))
 
     # Without these margins, rounding would have the search visit every one of many exact ties.
     floor = jnp.maximum(large.rss + 8 * eps(noise), noise)
@@ -107,8 +110,14 @@ def _visit(terms: Terms, loss: Loss, noise: Array, state: _State) -> _State:
     )
 
 
-def search(problem: GramProblem, terms: Terms, sizes: int, loss: Loss) -> tuple[Array, Array]:
-    """(sizes + 1, t) the model of least `loss` for each size from 0, and whether there is one."""
+def search(
+    problem: GramProblem, terms: Terms, sizes: int, loss: Loss, watch: bool
+) -> tuple[Array, Array, Array]:
+    """(sizes + 1, t) the model of least `loss` for each size from 0, and whether there is one.
+
+    The third result is about the error in a share of the null RSS. The model with all terms shows
+    it, unless that fits every row: then `watch` each node.
+    """
     p, everything = len(problem.gram), jnp.ones_like(terms.forced)
     small = Sweeps.of(problem, terms, p)
     large = Sweeps.of(problem, terms, 2 * p).moved_to(everything, terms)
@@ -119,12 +128,16 @@ def search(problem: GramProblem, terms: Terms, sizes: int, loss: Loss) -> tuple[
     models = jnp.broadcast_to(terms.forced, (sizes + 1, len(everything)))
     depth = jnp.where(jnp.isfinite(large.rss + large.cross.sum()), 0, -1).astype(jnp.int32)
 
-    visit = functools.partial(_visit, terms, loss, 32 * eps(least) * (1 + total(large.coef**2)))
+    noise = 32 * eps(least) * (1 + total(large.coef**2))
+    visit = functools.partial(_visit, terms, loss, noise)
 
     @native
-    def run(state: _State) -> tuple[Array, Array]:
+    def run(state: _State) -> tuple[Array, Array, Array | None]:
         end = lax.while_loop(lambda state: state.depth >= 0, visit, state)
-        return end.models, end.least
+        return end.models, end.least, end.rounding
 
-    models, least = run(_State(terms.forced, everything, small, large, stack, depth, least, models))
-    return models, (least < jnp.inf).at[0].set(True)
+    rounding = ACCURACY * noise if watch else None  # fits that are closer than `noise` tie
+    start = _State(terms.forced, everything, small, large, stack, depth, least, models, rounding)
+    models, least, rounding = run(start)
+    error = large.rounding if rounding is None else rounding
+    return models, (least < jnp.inf).at[0].set(True), error

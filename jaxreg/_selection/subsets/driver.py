@@ -24,12 +24,13 @@ from jaxreg._path.request import Request
 from jaxreg._selection import criteria
 from jaxreg._selection.choosing import least
 from jaxreg._selection.criteria import Yardstick
-from jaxreg._selection.deviance import mean_deviances
-from jaxreg._selection.subsets import branch_and_bound, exhaustive, stepping
+from jaxreg._selection.deviance import mean_deviances, response_unit
+from jaxreg._selection.subsets import branch_and_bound, exhaustive, rounding, stepping
 from jaxreg._selection.subsets.fitters import ByNewton, BySweeps, Fitter
 from jaxreg._selection.subsets.newton import Refitter
 from jaxreg._selection.subsets.result import Submodel, Subsets
 from jaxreg._selection.subsets.stepping import Found
+from jaxreg._selection.subsets.sweeps import ACCURACY
 from jaxreg._selection.subsets.terms import Terms
 from jaxreg._selection.validation import validate
 
@@ -58,11 +59,11 @@ def _fitter(objective: Objective, search: Search) -> Fitter:
     return BySweeps(problem, terms, passes * columns)
 
 
-def _dispersion(request: Request, fitter: Fitter, search: Search, n: Array, unit: Array) -> Array:
+def _dispersion(request: Request, fitter: Fitter, search: Search, n: Array, scale: Array) -> Array:
     """As in Mallows's Cp, that of the model with all terms, if it leaves a residual."""
-    (rows, p), one = request.X.shape, jnp.ones_like(unit)
-    if search.dispersion is not None or not criteria.has_free_dispersion(request):
-        return one if search.dispersion is None else search.dispersion
+    (rows, p), one = request.X.shape, jnp.ones_like(scale)
+    if not criteria.has_free_dispersion(request):
+        return one
     if p >= rows:
         return jnp.nan * one
     if isinstance(fitter, BySweeps):
@@ -71,22 +72,27 @@ def _dispersion(request: Request, fitter: Fitter, search: Search, n: Array, unit
         fitter = fitter._replace(refitter=fitter.refitter._replace(capacity=p))
     full = jax.tree.map(lambda x: x[0], fitter.fit_each(jnp.ones_like(search.terms.forced)[None]))
     left = n - full.rank - criteria.n_intercepts(request)
-    return jnp.where(left > 0, ratio(full.deviance * unit, left.astype(unit.dtype)), jnp.nan)
+    return jnp.where(left > 0, ratio(full.deviance * scale, left.astype(scale.dtype)), jnp.nan)
 
 
 def _search(
     request: Request, objective: Objective, weights: Array, search: Search
 ) -> tuple[Found, Yardstick]:
-    """The deviances come back in the user's units."""
+    """The deviances come back in the yardstick's units."""
     fitter, scaling, terms = _fitter(objective, search), objective.scaling, search.terms
-    is_glm = isinstance(fitter, ByNewton)
-    unit = weights.sum() * (1 / scaling.l1_unit if is_glm else scaling.unit**2)
+    is_glm, unit = isinstance(fitter, ByNewton), response_unit(objective)
+    scale = weights.sum() * (1 / scaling.l1_unit if is_glm else (scaling.unit / unit) ** 2)
+    if search.dispersion is None:
+        dispersion = _dispersion(request, fitter, search, total(weights > 0), scale)
+    else:
+        dispersion = (jnp.sqrt(search.dispersion) / unit) ** 2
     yardstick = Yardstick.of(
         request,
         weights,
         fitter.refitter.problem.offset if isinstance(fitter, ByNewton) else None,
-        fitter.null_deviance * unit,
-        dispersion=_dispersion(request, fitter, search, total(weights > 0), unit),
+        fitter.null_deviance * scale,
+        unit=unit,
+        dispersion=dispersion,
         candidates=terms.n_free,
         ebic_gamma=search.ebic_gamma,
         profiled=True,
@@ -94,22 +100,26 @@ def _search(
     name = "aic" if search.criterion == "cv" else search.criterion
 
     def loss(deviance: Array, rank: Array, size: Array) -> Array:
-        return yardstick.criteria(deviance * unit, rank, size).loss(name)
+        return yardstick.loss(name, deviance * scale, rank, size)
 
     def within_size(deviance: Array, rank: Array, size: Array | None = None) -> Array:
         """Among single columns, every criterion prefers the least deviance."""
         return deviance if terms.columns is None else loss(deviance, rank, jnp.zeros_like(rank))
 
+    single, saturable = unit.dtype == jnp.float32, criteria.can_fit_every_row(request)
+    several = jnp.arange(search.sizes + 1) > 1
     if search.direction is not None:
         found = stepping.search(fitter, loss, search.sizes, search.direction, search.from_full)
+        doubtful = rounding.after_a_doubt(found.fits, search.from_full)
     else:
         if isinstance(fitter, ByNewton):
             assert search.listed is not None
             models, exists = exhaustive.search(fitter, search.listed, within_size)
+            error = jnp.zeros_like(unit)
         else:
             assert isinstance(fitter.problem, GramProblem)
-            models, exists = branch_and_bound.search(
-                fitter.problem, terms, search.sizes, within_size
+            models, exists, error = branch_and_bound.search(
+                fitter.problem, terms, search.sizes, within_size, watch=single and saturable
             )
         fits = fitter.fit_each(models)
         fits = fits._replace(
@@ -118,7 +128,13 @@ def _search(
             status=jnp.where(exists, fits.status, jnp.int32(Status.UNDEFINED_SCORE)),
         )
         found = Found(models & exists[:, None], fits, None, None)
-    return found._replace(fits=found.fits._replace(deviance=found.fits.deviance * unit)), yardstick
+        doubtful = several & (error > ACCURACY * fits.deviance)
+    if single:
+        if isinstance(fitter, ByNewton):
+            used = found.models.any(0) | (not saturable)
+            doubtful |= several & rounding.nearly_collinear(fitter.refitter.problem, terms, used)
+        found = found._replace(fits=rounding.doubted(found.fits, doubtful))
+    return found._replace(fits=found.fits._replace(deviance=found.fits.deviance * scale)), yardstick
 
 
 def find_subsets(request: Request, search: Search) -> Subsets:
@@ -151,7 +167,7 @@ def find_subsets(request: Request, search: Search) -> Subsets:
         codes = jnp.where(codes == Status.OK, scores.status, codes)
         undefined = jnp.isnan(losses)
     else:
-        losses = judged.loss(search.criterion)
+        losses = yardstick.loss(search.criterion, deviance, fits.rank, sizes)
         size = least(search.criterion, losses) if size is None else size
         undefined = jnp.isnan(losses).all()
     codes = jnp.where((codes == Status.OK) & undefined, Status.UNDEFINED_SCORE, codes)
@@ -163,7 +179,7 @@ def find_subsets(request: Request, search: Search) -> Subsets:
         support=search.terms.by_column(found.models),
         coef=coef,
         intercept=intercept,
-        deviance=deviance,
+        deviance=yardstick.in_units_of_y(deviance),
         df=fits.rank,
         criteria=judged,
         status=jnp.where(status == Status.OK, codes, status).astype(jnp.int32),

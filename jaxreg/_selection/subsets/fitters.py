@@ -13,7 +13,7 @@ from jaxreg._base.status import Status
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.least_squares import LeastSquares
 from jaxreg._selection.subsets.newton import Fitted, Refitter
-from jaxreg._selection.subsets.sweeps import Sweeps
+from jaxreg._selection.subsets.sweeps import ACCURACY, Sweeps
 from jaxreg._selection.subsets.terms import Terms
 
 
@@ -34,7 +34,8 @@ class BySweeps(NamedTuple):
     def move(self, state: Sweeps, model: Array) -> tuple[Sweeps, Fitted]:
         state = state.moved_to(model, self.terms)
         worn_out = state.tableau.queued > self.capacity
-        status = jnp.where(worn_out, Status.NOT_CONVERGED, Status.OK).astype(jnp.int32)
+        doubtful = state.rss.dtype == jnp.float32 and state.rounding > ACCURACY * state.rss
+        status = jnp.where(worn_out | doubtful, Status.NOT_CONVERGED, Status.OK).astype(jnp.int32)
         return state, Fitted(state.coef, state.rss, total(state.swept), status)
 
     def neighbours(

@@ -10,11 +10,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._base.numeric import entry, eps, matmul, once
-from jaxreg._base.reductions import first, total
+from jaxreg._base.reductions import first, max_abs, total
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.least_squares import LeastSquares
 from jaxreg._selection.subsets.terms import Terms
 from jaxreg._solvers.tableau import Tableau
+
+ACCURACY = 2e-3  # relative, that a float32 search must reach for its status to be OK
 
 
 def least_pivot(x: Array) -> float:
@@ -81,6 +83,21 @@ class Sweeps(NamedTuple):
     @property
     def coef(self) -> Array:
         return jnp.where(self.swept, self.cross[:-1], 0)
+
+    @property
+    def rounding(self) -> Array:
+        """About the error in `rss`, and in what one more column would make of it.
+
+        It is infinite if the coefficients keep under about three digits.
+        """
+        pivots, cross, unit = self.tableau.diagonal[:-1], self.cross[:-1], eps(self.cross)
+        entering = jnp.where(pivots < 0, 1, pivots)
+        # A column that passes for aliased should have no score. If it has, all its gain is lost.
+        size = jnp.where((pivots < 0) | (pivots > least_pivot(cross)), cross / entering, 0)
+        lost = jnp.where((pivots > 0) & (pivots <= least_pivot(cross)), cross, 0)
+        error = 4 * unit * (1 + max_abs(size) ** 2) + max_abs(lost) ** 2 / unit
+        inflation = max_abs(jnp.where(pivots < 0, pivots, 0))
+        return jnp.where(inflation * unit < ACCURACY, error, jnp.inf)
 
     def row(self, j: Array) -> Array:
         row = self.tableau.row(j)
