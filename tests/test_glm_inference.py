@@ -256,6 +256,10 @@ def test_cox_aliases_a_column_that_varies_only_before_the_first_event():
             lambda: jaxreg.anova(fit(X, D["binary"], "poisson"), fit(X, D["binary"], "binomial")),
             "one family",
         ),
+        (
+            lambda: jaxreg.anova(*(fit(X, D["count"], jaxreg.Tweedie(p)) for p in (1.2, 1.5))),
+            "one power",
+        ),
     ],
 )
 def test_bad_input(call, message):

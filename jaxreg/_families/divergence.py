@@ -35,7 +35,7 @@ def times_exp(y: Array, x: Array) -> Array:
 def _series(x: Array) -> Array:
     """exp(x) - 1 - x, within `NEAR` of 0."""
     x, total = jnp.where(jnp.abs(x) < NEAR, x, 0), jnp.zeros_like(x)
-    for k in range(10 if x.dtype == jnp.float64 else 6, 1, -1):
+    for k in range(10 if x.dtype == jnp.float64 else 5, 1, -1):
         total = total * x + 1 / math.factorial(k)
     return total * x**2
 
@@ -48,15 +48,16 @@ def exp_excess(x: Array) -> Array:
 def of_count(y: Array, log_mean: Array) -> Array:
     """y log(y / mean) - y + mean."""
     log_ratio = log_mean - safe_log(y)
-    near = (y > 0) & (jnp.abs(log_ratio) < NEAR)
-    return jnp.where(near, y * _series(log_ratio), jnp.exp(log_mean) - y - y * log_ratio)
+    direct = jnp.exp(log_mean) - y - y * log_ratio
+    if direct.dtype == jnp.float64:  # which has the digits to spare
+        return direct
+    return jnp.where((y > 0) & (jnp.abs(log_ratio) < NEAR), y * _series(log_ratio), direct)
 
 
 def of_split(yes: Array, no: Array, log_ratio_yes: Array, log_ratio_no: Array) -> Array:
     """The same, summed over two counts whose means have the same total as they do."""
+    direct = -yes * log_ratio_yes - no * log_ratio_no
+    if direct.dtype == jnp.float64:
+        return direct
     near = (yes > 0) & (no > 0) & (jnp.abs(log_ratio_yes) < NEAR) & (jnp.abs(log_ratio_no) < NEAR)
-    return jnp.where(
-        near,
-        yes * _series(log_ratio_yes) + no * _series(log_ratio_no),
-        -yes * log_ratio_yes - no * log_ratio_no,
-    )
+    return jnp.where(near, yes * _series(log_ratio_yes) + no * _series(log_ratio_no), direct)

@@ -126,7 +126,8 @@ class Binomial(ExponentialFamily):
 
 
 def _of_proportion(y: Array, log_yes: Array, log_no: Array) -> Array:
-    log_rest = jnp.log1p(-jnp.where(y == 1, 0, y))
+    # log1p is slow, and only float32 needs it.
+    log_rest = safe_log(1 - y) if y.dtype == jnp.float64 else jnp.log1p(-jnp.where(y == 1, 0, y))
     return divergence.of_split(y, 1 - y, log_yes - safe_log(y), log_no - log_rest)
 
 
@@ -144,28 +145,34 @@ class Probit(Binomial):
         return ndtri(mean)
 
     def residual(self, eta: Array, y: Array, weights: Array) -> Array:
-        yes, no = y * _hazard(-eta), (1 - y) * _hazard(eta)
-        return jnp.where(weights > 0, weights * (yes - no), 0)
+        above, below = _hazards(eta)
+        return jnp.where(weights > 0, weights * (y * below - (1 - y) * above), 0)
 
     def information(self, eta: Array) -> Array:
-        return _hazard(eta) * _hazard(-eta)
+        return jnp.multiply(*_hazards(eta))
 
     def working_residual(self, eta: Array, y: Array) -> Array:
         def over(share: Array, hazard: Array) -> Array:
             return share / jnp.where(share == 0, 1, hazard)
 
-        return over(y, _hazard(eta)) - over(1 - y, _hazard(-eta))
+        above, below = _hazards(eta)
+        return over(y, above) - over(1 - y, below)
 
 
-def _hazard(x: Array) -> Array:
-    """The normal density over its upper tail. Far out, their logs would cancel."""
-    edge = 8 if x.dtype == jnp.float64 else 4
-    near, far = jnp.where(x < edge, x, 0), jnp.where(x < edge, edge, x)
-    fraction = far  # Laplace's continued fraction
-    for k in range(16 if x.dtype == jnp.float64 else 10, 0, -1):
-        fraction = far + k / fraction
-    tail = jax.lax.erfc(near * math.sqrt(0.5))
-    return jnp.where(x < edge, math.sqrt(2 / math.pi) * jnp.exp(-(near**2) / 2) / tail, fraction)
+def _hazards(x: Array) -> tuple[Array, Array]:
+    """The normal density over the tail above x, and over the tail below."""
+    edge, terms = (15, 8) if x.dtype == jnp.float64 else (6, 6)
+    size = jnp.where(x < 0, -x, x)
+    density, is_near = jnp.exp(-(size**2) / 2) / math.sqrt(2 * math.pi), size < edge
+    tail = jax.lax.erfc(size * math.sqrt(0.5)) / 2
+    # Further out both underflow, and Laplace's continued fraction gives their ratio.
+    inverse = 1 / jnp.where(is_near, edge, size) ** 2
+    upper, lower = jnp.ones_like(x), jnp.ones_like(x)
+    for k in range(terms, 0, -1):
+        upper, lower = upper + k * inverse * lower, upper
+    outer = jnp.where(is_near, density, size * upper) / jnp.where(is_near, tail, lower)
+    inner = density / (1 - tail)
+    return jnp.where(x < 0, inner, outer), jnp.where(x < 0, outer, inner)
 
 
 class _LogLink(ExponentialFamily):

@@ -111,7 +111,15 @@ def anova(*fits: Fit) -> Anova:
     known. That the models are nested is the caller's to ensure. Fits that each estimate theta are
     compared by minus twice their log-likelihoods.
     """
-    return _anova(fits, _comparable(fits))
+    same = _comparable(fits)
+    if isinstance(fits[0], GLMFit) and not estimates_theta(fits[0]):
+        families = [vars(vars(fit)["family"]) for fit in fits]
+        for name in families[0].keys() & {"theta", "power"}:
+            values = jnp.stack([family[name] for family in families])
+            same &= (values == values[0]).all(0)
+            if not inputs.is_traced(same) and not same.ndim and not same:
+                raise ValueError(f"fits must have one {name}, or their deviances do not compare.")
+    return _anova(fits, same)
 
 
 @jax.jit

@@ -46,8 +46,9 @@ class Fit(abc.ABC):
     basis: Basis
     meat: Array | None  # (q, q) a robust covariance in `basis`, over the dispersion
     estimates_dispersion: bool = static()
+    _: dataclasses.KW_ONLY
     # (q, q) the projection on what a single row or cluster decides, of whose noise `meat` has none
-    untestable: Array | None = dataclasses.field(default=None, kw_only=True)
+    untestable: Array | None = None
 
     _iterative: ClassVar[bool] = False
 
@@ -147,7 +148,9 @@ class Fit(abc.ABC):
         ]
         test = per_fit(wald.linear_hypothesis, self, *arguments)
         if self._is_plain(test.statistic) and self._is_void(test):
-            blank = dict.fromkeys(vars(self).keys() & {"meat", "untestable", "diverging"})
+            blank: dict[str, Any] = dict.fromkeys(
+                vars(self).keys() & {"meat", "untestable", "diverging"}
+            )
             classical = dataclasses.replace(self, **blank)
             if self._is_void(per_fit(wald.linear_hypothesis, classical, *arguments)):
                 raise ValueError(

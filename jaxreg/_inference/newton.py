@@ -95,7 +95,8 @@ def _step(loss: Loss, columns: Array, aliased: Array, mass: Array, now: _Iterate
     stuck = (move > now.move / 2) & (now.move > 0)
     settled = (move < (2e-8 if double else 5e-5)) | (decrement < eps(eta) ** 2 * mass)
     settled |= stuck & (move < (1e-6 if double else 1e-3))
-    if log_theta is not None:  # on a flat ridge, theta moves far more than the means do
+    if log_theta is not None and now.log_theta is not None:
+        # On a flat ridge, theta moves far more than the means do.
         moving = jnp.abs(log_theta - now.log_theta) > 1e-4
         settled &= ~moving | (now.steps > _MOST_STEPS // 2)
     worst = largest(inflation)

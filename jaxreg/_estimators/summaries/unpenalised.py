@@ -188,7 +188,7 @@ def generalized_summary(fit: GLMFit, naming: Naming) -> Summary:
     if fit.theta_se is not None:
         spread = f", Std. Error: {number(fit.theta_se)}"
         limit = " (the counts vary no more than Poisson's, so this is the Poisson fit)"
-        lines.append(f"Theta: {number(fit.theta)}{limit if np.isinf(fit.theta) else spread}")
+        lines.append(f"Theta: {number(fit.theta)}{limit if float(fit.theta) == np.inf else spread}")
     lines.append(
         f"Newton iterations: {fit.n_iterations}" + ", without converging" * (not has_tests(fit))
     )
