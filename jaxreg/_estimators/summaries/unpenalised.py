@@ -55,7 +55,7 @@ def coefficient_table(fit: Fit, naming: Naming) -> pd.DataFrame:
 
 
 def _coefficients(fit: Fit, naming: Naming) -> list[Any]:
-    table, letter = coefficient_table(fit, naming), "z" if np.isinf(fit.df_test) else "t"
+    table, letter = coefficient_table(fit, naming), "z" if float(fit.df_test) == np.inf else "t"
     both = aligned(rounded(table[["estimate", "se"]].to_numpy().T, 4))
     columns = {"Estimate": both[: len(table)]}
     if isinstance(getattr(fit, "family", None), Cox):
