@@ -197,6 +197,7 @@ def criteria_summary(result: PathCriteria, naming: Naming, l1_ratio: float) -> S
         top,
         penalised._alert(result.status),
         Table(columns, [LABELS[name] for name in best], "The best lambda by each criterion"),
+        penalised.grid_note(result),
         *(penalised._nonzero(fits, naming) if fits else []),
         NO_TESTS,
     )
@@ -230,7 +231,9 @@ def relaxed_summary(result: RelaxedCV, naming: Naming) -> Summary:
     fits = {rule: relaxed_choice(result, rule) for rule in ("min", "1se")}
     columns = {"Gamma": [f"{x:g}" for x in table["gamma"]]} | penalised._by_lambda(table)
     blocks = penalised._alert(result.status), Table(columns, list(fits))
-    return Summary(top, *blocks, *penalised._nonzero(fits, naming), NO_TESTS)
+    return Summary(
+        top, *blocks, penalised.grid_note(result), *penalised._nonzero(fits, naming), NO_TESTS
+    )
 
 
 def frequency_summary(result: SelectionFrequencies, naming: Naming, family: Any) -> Summary:

@@ -131,6 +131,10 @@ def path_summary(path: Path, naming: Naming, l1_ratio: Any) -> Summary:
     )
 
 
+def grid_note(result: Any) -> str:
+    return "The score is still improving at the least lambda tried." * bool(result.still_improving)
+
+
 def cv_summary(result: CrossValidation, naming: Naming) -> Summary:
     heading = _heading(result.path, naming, result.l1_ratio, ", cross-validated")
     heading.append(f"Measure: {measure_name(result)}")
@@ -142,6 +146,6 @@ def cv_summary(result: CrossValidation, naming: Naming) -> Summary:
         heading,
         _alert(result.status),
         Table(_by_lambda(table), list(fits)),
-        "The score is still improving at the least lambda tried." * bool(result.still_improving),
+        grid_note(result),
         *_nonzero(fits, naming),
     )
