@@ -20,6 +20,13 @@ def room_to_compile():
         gc.collect()
 
 
+@pytest.fixture(scope="module")
+def x64_off():
+    jax.config.update("jax_enable_x64", False)
+    yield
+    jax.config.update("jax_enable_x64", True)
+
+
 @pytest.fixture
 def lockstep(monkeypatch):
     """Run the code that accelerators get, on whatever device is here."""
