@@ -47,7 +47,8 @@ def by_refitting(request: Request, data: Data, plan: Plan, splits: Splits) -> Ou
         objective, weight, moments, test_moments = trainer(split)
         if abreast > 1:
             objective = objective._replace(problem=side_by_side(objective.problem, _AXIS))
-        fit = driver.solve(request, objective, grid.lambdas)._replace(spectrum=None)
+        check = (split >= splits.count) | strategy.splits_may_be_worse(request)
+        fit = driver.solve(request, objective, grid.lambdas, check)._replace(spectrum=None)
         status = jnp.where(weight > 0, solver_status(request, fit.solution), Status.BAD_FOLDS)
         return fit, Trained(fit.solution.coef, objective.scaling, moments, test_moments), status
 

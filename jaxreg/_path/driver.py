@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._base import control, implicit
+from jaxreg._base.numeric import entry
 from jaxreg._base.rules import first_broken
 from jaxreg._base.status import Status
 from jaxreg._derivatives import hat_matrix, sensitivity
@@ -24,6 +25,7 @@ from jaxreg._path.interpolation import Interpolation
 from jaxreg._path.objective import Objective, objective
 from jaxreg._path.request import Request
 from jaxreg._solvers import (
+    accuracy,
     active_set,
     dual_newton,
     proximal_gradient,
@@ -147,34 +149,50 @@ def fit(request: Request, objective: Objective, lambdas: Array) -> Fit:
     return with_derivatives(request, objective, lambdas, found)
 
 
-def solve(request: Request, objective: Objective, lambdas: Array) -> Fit:
-    """`fit` without derivatives."""
+def solve(
+    request: Request, objective: Objective, lambdas: Array, check: Array | bool = True
+) -> Fit:
+    """`fit` without derivatives. Pass `check=False` where a like fit vouches for the precision."""
     problem, penalty = objective.problem, objective.penalty
-    n_kept = strategy.kept_from_kernel(request)
     if strategy.is_closed_form(request):
         assert isinstance(problem, GramProblem | LeastSquares)
-        ridge = spectral.solve(problem, penalty, lambdas, n_kept)
+        ridge = spectral.solve(problem, penalty, lambdas, strategy.kept_from_kernel(request), check)
         if not strategy.may_interpolate(request):
             return Fit(*ridge)
         exact = Interpolation.of(ridge.spectrum, objective, lambdas)
         applies = exact.fits_every_row(request.rows.present - request.intercept)
         return Fit(*ridge, jnp.where(applies, exact.gcv(), jnp.nan))
 
-    method = strategy.method(request)
+    solution = _iterative(request, objective, lambdas)
+    width = strategy.checked_columns(request, len(penalty.l1) // penalty.outputs)
+
+    def errors(k: Array) -> accuracy.Errors:
+        coef, lam = entry(solution.coef, k), entry(lambdas, k)
+        return accuracy.by_cholesky(problem, penalty, coef, lam, width, request.provisional)
+
+    first_only = request.provisional
+    return Fit(
+        accuracy.checked(solution, penalty, lambdas, errors, first_only=first_only, wanted=check)
+    )
+
+
+def _iterative(request: Request, objective: Objective, lambdas: Array) -> Solution:
+    problem, penalty, method = objective.problem, objective.penalty, strategy.method(request)
     max_iter = jnp.int32(method.MAX_ITER) if request.max_iter is None else request.max_iter
     if strategy.is_traceable(request):
         tracer = active_set.trace_and_mend if request.mend else active_set.trace
-        return Fit(_iterate(request, tracer, objective, lambdas, max_iter))
+        return _iterate(request, tracer, objective, lambdas, max_iter)
     if isinstance(problem, GramProblem) or not strategy.is_wide(request):
-        return Fit(_iterate(request, method.solve, objective, lambdas, max_iter))
+        return _iterate(request, method.solve, objective, lambdas, max_iter)
     if strategy.is_plain_ridge(request):
-        return Fit(reduction.solve(method.solve, problem, penalty, lambdas, max_iter, n_kept))
+        n_kept = strategy.kept_from_kernel(request)
+        return reduction.solve(method.solve, problem, penalty, lambdas, max_iter, n_kept)
 
     # What outgrows the working set goes to a method that needs no Hessian over the columns.
     draft = _iterate(request, method.solve, objective, lambdas, max_iter)
     if not request.mend or strategy.is_large_and_sparse(request):
-        return Fit(draft)
+        return draft
     by_rows = request.outputs == 1 and not request.grouped and not request.family.couples_rows
     finish = dual_newton.finish if by_rows else proximal_gradient.finish
     unfinished = (draft.kkt > penalty.tol).any()
-    return Fit(control.once_if(unfinished, lambda d: finish(problem, penalty, lambdas, d), draft))
+    return control.once_if(unfinished, lambda d: finish(problem, penalty, lambdas, d), draft)

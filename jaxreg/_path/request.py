@@ -74,6 +74,7 @@ class Request:
     solver: str = static()
     family_type: type = static()  # JAX may confuse two classes of a user's; see `pytree`
     mend: bool = static(default=True)  # see `strategy.may_need_mending`
+    provisional: bool = static(default=False)  # whether float64 takes over if this fails
     shared: SharedMoments | None = None  # see `sharing`
     stretch: Array | None = None  # a factor on the default `lambda_min_ratio`; see `extension`
     stands_for: RowCounts | None = None  # the real rows, if these are made up from their moments
@@ -146,6 +147,14 @@ def _lambdas(value: ArrayLike) -> Any:
     return lambdas
 
 
+def default_tol(family: Family, solver: str, double: bool) -> float:
+    if not double:
+        return 1e-4
+    # On ill-conditioned data, first-order methods stop much further from the optimum than
+    # pivoting does at the same violation.
+    return 1e-8 if solver in FIRST_ORDER else 1e-6 if is_least_squares(family) else 5e-6
+
+
 def make_request(
     X: ArrayLike,
     y: ArrayLike,
@@ -198,10 +207,7 @@ def make_request(
     # glmnet scales a single response alone, but always.
     scales_y = is_gaussian(family) if glmnet_scaling else standardize and not _ridge
     if tol is None:
-        # On ill-conditioned data, first-order methods stop much further from the optimum than
-        # pivoting does at the same violation.
-        double = 1e-8 if solver in FIRST_ORDER else 1e-6 if is_least_squares(family) else 5e-6
-        tol = double if dtype == np.float64 else 1e-4
+        tol = default_tol(family, solver, dtype == np.float64)
     return Request(
         y=inputs.as_dtype(response, dtype),
         family=inputs.parameters("family", family, dtype),

@@ -1,18 +1,20 @@
 """Run a fit, and in a plain call turn its status into an error or a warning."""
 
 import dataclasses
+import functools
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from jax import Array
 
 from jaxreg._base.inputs import any_traced
+from jaxreg._base.precision import via_float64
 from jaxreg._base.program import Program, is_plain_call, mended_if_need_be
 from jaxreg._base.rules import raise_if_broken
 from jaxreg._base.status import Status, warn
-from jaxreg._path.request import FIRST_ORDER, Request
+from jaxreg._path.request import FIRST_ORDER, Request, default_tol
 from jaxreg._path.responses import for_each_response
-from jaxreg._path.strategy import may_need_mending
+from jaxreg._path.strategy import is_wide, may_need_mending
 
 
 class _Result(Protocol):
@@ -32,10 +34,23 @@ def run(program: Program[R], request: Request, *rest: Any) -> R:
 
 
 def run_quietly(program: Program[R], request: Request, *rest: Any) -> R:
-    return mended_if_need_be(
-        lambda mend: for_each_response(program, dataclasses.replace(request, mend=mend), *rest),
-        hopeful=may_need_mending(request) and is_plain_call(request, rest),
-    )
+    """A plain call turns to float64 where float32 falls short, unless the rows are made up."""
+    plain = is_plain_call(request, rest)
+    provisional = plain and request.X.dtype == np.float32 and request.stands_for is None
+
+    def fit(mend: bool) -> R:
+        asked = dataclasses.replace(request, mend=mend, provisional=provisional)
+        return for_each_response(program, asked, *rest)
+
+    hopeful = plain and may_need_mending(request)
+    # On tall data only rounding calls for repairs, and float64 is the better one.
+    skips_repairs = provisional and hopeful and not is_wide(request)
+    result = fit(False) if skips_repairs else mended_if_need_be(fit, hopeful)
+    if provisional and Status.NOT_CONVERGED in np.asarray(result.status):
+        tol = np.minimum(np.asarray(request.tol), default_tol(request.family, request.solver, True))
+        precise = dataclasses.replace(request, tol=tol.astype(np.float32))
+        return via_float64(functools.partial(run_quietly, program), precise, *rest)
+    return result
 
 
 def announce(request: Request, lambdas: Array, status: Array) -> None:
@@ -51,7 +66,8 @@ def announce(request: Request, lambdas: Array, status: Array) -> None:
     remedy = "Try a larger max_iter or tol" + (
         ", or solver='auto'" if request.solver in FIRST_ORDER else ""
     )
-    remedy += ", or float64" if request.X.dtype == np.float32 else ""
+    if request.X.dtype == np.float32 and request.stands_for is not None:
+        remedy += ", or gather the moments in float64"
     for code, what, advice in [
         (Status.NOT_CONVERGED, "The fit did not converge", f"{remedy}."),
         (

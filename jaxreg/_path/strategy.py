@@ -111,6 +111,19 @@ def factorised_columns(request: Request, available: int) -> int:
     return min(most, available, max(_MOST_SWEPT // request.outputs, 1))
 
 
+def checked_columns(request: Request, available: int) -> int:
+    """The most columns that the check of a float32 fit builds a Hessian over."""
+    most = factorised_columns(request, available)
+    # The solvers of a group penalty never pay for a larger one.
+    return min(most, max(_MOST_IN_GROUPS // request.outputs, 1)) if request.grouped else most
+
+
+def splits_may_be_worse(request: Request) -> bool:
+    """Whether leaving rows out may cost much precision, which it does as they near the columns."""
+    n, p = request.X.shape
+    return inputs.is_symbolic(n) or p / 2 < n < 3 * p
+
+
 def method(request: Request) -> ModuleType:
     """The module whose `solve` is to be used."""
     if is_large_and_sparse(request):

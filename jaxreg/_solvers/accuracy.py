@@ -24,7 +24,8 @@ from jaxreg._model.penalty import Penalty
 from jaxreg._model.problems import Problem, on_columns
 from jaxreg._solvers.solution import Solution
 
-MOST_ERROR = 3e-3  # relative to the length of the standardised coefficients
+_MOST_ERROR = 3e-3  # relative to the length of the standardised coefficients
+_ERROR_PER_TOL = 30  # a looser `tol` than the default asks for less
 _LEAST_LENGTH = 0.1  # shorter ones, as at the top of a path, are measured against this
 _PROBES = 3
 _MARGIN = 2  # for the scatter of so few probes
@@ -57,14 +58,13 @@ def _in_doubt(
 
 
 def by_cholesky(
-    problem: Problem, penalty: Penalty, coef: Array, lam: Array, width: int, ties: bool, own: Array
+    problem: Problem, penalty: Penalty, coef: Array, lam: Array, width: int, ties: bool
 ) -> Errors:
     """Of the fit at one lambda.
 
     Args:
         width: The most columns to factorise.
         ties: Whether to doubt the choice between columns that float32 takes for duplicates.
-        own: As in `problem.hessian`.
     """
     outputs = penalty.outputs
     free, residual = _in_doubt(penalty, coef, problem.score(coef), lam, ties)
@@ -77,7 +77,7 @@ def by_cholesky(
         problem, penalty = on_columns(problem, index), penalty.restrict(flat)
         coef, free, residual = coef[flat], free[flat], residual[flat]
 
-    hessian = problem.hessian(coef, own)  # type: ignore[union-attr]
+    hessian = problem.hessian(coef, jnp.bool_(False))  # type: ignore[union-attr]
     if len(hessian) < len(coef):
         hessian = jnp.kron(jnp.eye(outputs, dtype=coef.dtype), hessian)
     scale = jnp.sqrt(jnp.maximum(diagonal(hessian), 0))
@@ -128,7 +128,7 @@ def checked(
     if solution.coef.dtype != jnp.float32:
         return solution
     tol, length = penalty.tol, _length(solution.coef)
-    allowed = MOST_ERROR * jnp.maximum(length, _LEAST_LENGTH)
+    allowed = jnp.maximum(_MOST_ERROR, _ERROR_PER_TOL * tol) * jnp.maximum(length, _LEAST_LENGTH)
     noise = eps(length) * (1 + length)
     asked = tol * jnp.minimum(lambdas * max_abs(penalty.lambda_unit), penalty.score_scale)
     left = noise + solution.kkt / tol * jnp.maximum(asked, 2 * penalty.roundoff * noise)
@@ -143,7 +143,7 @@ def checked(
         k, kkt = state
         error, gain = errors(jnp.maximum(k, 0))
         fails = (position == k) & (error > allowed)
-        kkt = jnp.where(fails, tol * (1 + jnp.minimum(error / allowed, 1 / MOST_ERROR)), kkt)
+        kkt = jnp.where(fails, tol * (1 + jnp.minimum(error / allowed, 1 / _MOST_ERROR)), kkt)
         doubted = (position < k) & (_MARGIN * gain * left > allowed)
         return next_up(doubted & ~(first_only & fails.any())), kkt
 

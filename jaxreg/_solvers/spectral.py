@@ -139,6 +139,7 @@ def _checked(
     problem: GramProblem | LeastSquares,
     penalty: Penalty,
     lambdas: Array,
+    wanted: Array | bool,
 ) -> Solution:
     def errors(k: Array) -> accuracy.Errors:
         coef, lam, gain = (entry(x, k) for x in (solution.coef, lambdas, spectrum.gain))
@@ -147,7 +148,7 @@ def _checked(
         residual = problem.score(coef) - penalty.gradient(coef, lam)
         return accuracy.through(at_lambda.solve, residual, 1.0, coef)
 
-    return accuracy.checked(solution, penalty, lambdas, errors)
+    return accuracy.checked(solution, penalty, lambdas, errors, wanted=wanted)
 
 
 class Ridge(NamedTuple):
@@ -157,9 +158,13 @@ class Ridge(NamedTuple):
 
 
 def solve(
-    problem: GramProblem | LeastSquares, penalty: Penalty, lambdas: Array, n_kept: int
+    problem: GramProblem | LeastSquares,
+    penalty: Penalty,
+    lambdas: Array,
+    n_kept: int,
+    check: Array | bool,
 ) -> Ridge:
-    """`n_kept` is for `Reduction`. Bounds other than exclusion are ignored.
+    """`n_kept` is for `Reduction`, and `check` for `accuracy`. Bounds other than exclusion are ignored.
 
     If the lambdas and the ridge weights both span many orders of magnitude, one factorisation may
     not converge at all of them. Each lambda that is left over then gets another.
@@ -176,7 +181,9 @@ def solve(
         taken = left & (converged | ((lambdas == top) & (top == bottom)))
         gain = jnp.where(taken[:, None], spectrum.gain, jnp.nan)
         best = Ridge(
-            best.solution.updated(taken, _checked(solution, spectrum, problem, penalty, lambdas)),
+            best.solution.updated(
+                taken, _checked(solution, spectrum, problem, penalty, lambdas, check)
+            ),
             jnp.where(taken, spectrum.effective_df, best.effective_df),
             select(
                 is_first, dataclasses.replace(spectrum, gain=gain, reduction=None), best.spectrum
