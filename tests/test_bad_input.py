@@ -66,7 +66,7 @@ def test_bad_values(function, change, message):
         ({"X": np.ma.masked_equal(X, X[2, 1])}, r"X\[2, 1\] is masked"),
         ({"X": np.broadcast_to(1.0, (2**16, 2**15))}, "more than the limit"),
         ({"y": Y[:-1]}, r"y must have one value per row of X, shape \(20,\), not \(19,\)"),
-        ({"y": np.c_[Y, Y]}, "y must have one value per row"),
+        ({"y": np.c_[Y, Y], "family": "poisson"}, "y must have one value per row"),
         ({"weights": np.ones(1)}, "weights must have one value per row"),
         ({"penalty_factor": np.ones(4)}, "penalty_factor must have one value per column"),
         ({"lambdas": []}, "lambdas must be a number or a vector"),

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._base.program import Program, is_plain_call
+from jaxreg._base.inputs import any_traced
+from jaxreg._base.program import Program
 from jaxreg._base.status import Status, warn
 from jaxreg._path.request import Request
 from jaxreg._path.run import announce, run, run_quietly
@@ -54,18 +55,17 @@ def run_to_optimum(program: Program[R], request: Request, *rest: Any) -> R:
     if request.lambdas is not None or request.lambda_min_ratio is not None:
         return run(program, request, *rest)
     stretch: Any = np.ones(request.y.shape[1:] if request.per_response else (), request.X.dtype)
-    result = run_quietly(program, dataclasses.replace(request, stretch=stretch), *rest)
-    if is_plain_call(request, rest):
-        for factor in _STRETCHES:
-            if not (short := _falls_short(result)).any():
-                break
-            stretch = np.where(short, factor, stretch).astype(stretch.dtype)
-            result = run_quietly(program, dataclasses.replace(request, stretch=stretch), *rest)
-        if _falls_short(result).any():
+    for factor in (*_STRETCHES, None):
+        result = run_quietly(program, dataclasses.replace(request, stretch=stretch), *rest)
+        if any_traced(result.status) or not (short := _falls_short(result)).any():
+            break
+        if factor is None:
             warn(
                 "The score still improves at the smallest lambda of the grid, "
                 f"{np.min(result.lambdas):.4g}. Pass smaller lambdas, or rescale the columns."
             )
+        else:
+            stretch = np.where(short, factor, stretch).astype(stretch.dtype)
     announce(request, result.lambdas, result.status)
     return result
 
