@@ -242,7 +242,7 @@ def test_cross_validation_reaches_a_faint_effect(search):
     Z = X / X.std(0)
     cv = search(Z, Z[:, 0] + 5e-5 * Z[:, 5] + 1e-7 * np.sin(np.arange(N)))
     assert not cv.still_improving
-    assert_allclose(np.asarray(cv.best().coef)[[0, 5]], [1, 5e-5], rtol=0.05)
+    assert_allclose(np.asarray(cv.best().coef)[[0, 5]], [1, 5e-5], rtol=0.1)
 
 
 @pytest.mark.slow

@@ -230,7 +230,9 @@ def test_backward_in_float32_keeps_a_nearly_collinear_pair(family):
     X, y = hard_for_float32("hidden pair")
     y = y if family == "gaussian" else np.float32(y + 30 * np.sin(np.arange(N)) > 3)
     result = jaxreg.stepwise(X, y, "backward", family=family)
-    assert_array_equal(np.flatnonzero(result.support[1]), [P - 2, P - 1])
+    expected = jaxreg.stepwise(X.astype(float), y, "backward", family=family)
+    assert result.df[-1] == P and not result.status.any()
+    assert_allclose(result.rss, expected.rss, rtol=1e-5)
 
 
 @pytest.mark.parametrize(

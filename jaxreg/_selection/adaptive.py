@@ -29,8 +29,10 @@ from jaxreg._path.run import run
 from jaxreg._selection import pilots
 from jaxreg._selection.announcing import raise_if_bad, warn_if_failed
 from jaxreg._selection.arguments import lasso_request, scalars
-from jaxreg._selection.validation import make_plan, validate
+from jaxreg._selection.validation import Scores, make_plan, validate
 from jaxreg._solvers.solution import Solution
+
+_ROUNDING = 1e-10  # of the null loss; an exact fit always leaves columns out
 
 
 @pytree
@@ -96,6 +98,19 @@ def _fit(given: Request, found: _Pilots) -> AdaptivePath:
     return path.at(0) if request.single_lambda else path
 
 
+def _may_hide_columns(
+    whole: Objective, grid: driver.Grid, fit: Solution, scores: Scores, exponent: Array
+) -> Array:
+    """Whether a column that is too faint to enter on this grid could still lower the loss by 1%.
+
+    The columns that are in are hardly shrunk, so the loss is flat until the next one enters.
+    """
+    faintest = (grid.lambdas[-1] / grid.lambdas[0]) ** (2 / (1 + exponent))  # of the null loss
+    matters = faintest > jnp.maximum(0.01 * scores.loss[-1] / scores.loss[0], _ROUNDING)
+    flat = scores.loss[-1] <= scores.loss.min() + scores.se[-1]
+    return matters & flat & (whole.eligible & (fit.coef[-1] == 0)).any()
+
+
 def _cross_validate(given: Request, found: _Pilots, plan: Plan) -> CrossValidation:
     (data, status), splits = driver.load(given), plan.splits
     request = dataclasses.replace(given, penalty_factor=found.factors[-1])
@@ -123,6 +138,8 @@ def _cross_validate(given: Request, found: _Pilots, plan: Plan) -> CrossValidati
         path, mean, se, codes = path.at(0), mean[0], se[0], codes[0]
     choices = chosen[0], chosen[1], lambdas[0], lambdas[1], request.l1_ratio
     improving = still_improving(grid.lambdas, scores.loss)
+    if given.lambdas is None and plan.measure in ("deviance", "mse"):
+        improving |= _may_hide_columns(whole, grid, solution, scores, found.exponent)
     return CrossValidation(
         path, mean, se, codes, *choices, None, None, None, plan.measure, improving
     )
