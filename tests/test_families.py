@@ -130,6 +130,22 @@ def test_separated_classes():
     ).status.any()
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_separation_that_the_solver_passes_in_few_steps(dtype):
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        X = rng.normal(size=(40, 10)).astype(dtype)
+        X[:, 1] = X[:, 1].round()
+        y = np.where(X[:, 1] == 0, 3 * X[:, 0] + rng.logistic(size=40) > 0, X[:, 1] > 0)
+        for factors, lambdas, want in [
+            (np.arange(10) > 2, [1e-2, 1e-6, 1e-10], [True, True, True]),
+            (np.where(np.arange(10) > 2, np.inf, 1), [0.1, 1e-14, 0], [False, False, True]),
+        ]:
+            with pytest.warns(jaxreg.ConvergenceWarning):
+                fit = jaxreg.lasso(X, y, lambdas, family="binomial", penalty_factor=factors)
+            assert (fit.status == jaxreg.Status.SEPARATED).tolist() == want
+
+
 def test_flat_directions_are_not_taken_for_separation():
     rng = np.random.default_rng(0)
     for _ in range(10):

@@ -136,14 +136,13 @@ def test_every_product_is_at_full_precision(lockstep, p, l1_ratio, solver):
     assert p == 6 or f"{p}x{p}x" not in text
 
 
-def test_import_is_light_and_float32_is_the_default():
+def test_import_is_light_and_leaves_the_precision_of_jax():
     script = """
 import sys, jax, numpy as np, jaxreg
 assert not {"pandas", "sklearn", "matplotlib"} & set(sys.modules)
 X = np.random.default_rng(0).normal(size=(4, 30, 3))
-assert jaxreg.lasso_cv(X[0], X[0].sum(1)).mean.dtype == np.float32
-with jax.enable_x64(True):
-    assert jax.vmap(jaxreg.ridge)(X, X.sum(2)).coef.dtype == np.float64
+assert jaxreg.ridge(X[0], X[0].sum(1)).coef.dtype == np.float64
+assert jax.vmap(jaxreg.ridge)(X, X.sum(2)).coef.dtype == np.float32
 assert not jax.config.jax_enable_x64
 """
     subprocess.run([sys.executable, "-W", "error", "-c", script], check=True)

@@ -30,9 +30,9 @@ class ConvergenceWarning(UserWarning):
     """A fit missed its tolerance, or a cross-validation score is undefined."""
 
 
-def warn(message: str) -> None:
-    """Issue a `ConvergenceWarning` that points at the first caller outside this package."""
+def warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:
+    """Issue a warning that points at the first caller outside this package."""
     package, frame, level = str(PurePath(__file__).parents[1]), sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, ConvergenceWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxreg._base import control
 from jaxreg._base.numeric import once, power_of_two
@@ -16,6 +16,7 @@ from jaxreg._model.glm import GlmProblem
 from jaxreg._model.gram import GramProblem
 from jaxreg._model.least_squares import LeastSquares, least_squares
 from jaxreg._model.null_model import null_intercept, typical_curvature
+from jaxreg._model.penalty import Penalty
 from jaxreg._model.scaling import Scaling, Spread
 from jaxreg._model.sparse_design import SparseColumns
 
@@ -96,6 +97,25 @@ def on_columns(problem: Problem, index: Array) -> NarrowProblem:
         null_score = problem.null_score.reshape(-1, len(problem.gram))[:, index]
         return GramProblem(problem.gram[index][:, index], null_score.ravel())
     return problem.narrow(problem.design.restrict(index))
+
+
+def hessian_over(
+    problem: Problem, penalty: Penalty, coef: Array, need: Array, width: int, own: bool
+) -> tuple[Array, Array]:
+    """The coordinates of the `width` columns of greatest `need`, and the loss's Hessian on them."""
+    flat = jnp.arange(len(coef), dtype=jnp.int32)
+    if width < len(coef) // penalty.outputs:
+        index = lax.top_k(need.astype(jnp.float32).reshape(penalty.outputs, -1).sum(0), width)[1]
+        flat = penalty.coordinates(index)
+        if isinstance(problem, GlmProblem):  # the columns left out still weigh the rows
+            problem = dataclasses.replace(problem, offset=problem.predictor(coef.at[flat].set(0)))
+        problem, coef = on_columns(problem, index), coef[flat]
+    elif isinstance(problem, LeastSquares):
+        problem = problem.narrow(problem.design)
+    hessian = problem.hessian(coef, jnp.bool_(own))
+    if len(hessian) < len(coef):
+        hessian = jnp.kron(jnp.eye(penalty.outputs, dtype=coef.dtype), hessian)
+    return flat, hessian
 
 
 def side_by_side(problem: Problem, axis: str) -> Problem:

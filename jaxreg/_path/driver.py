@@ -15,6 +15,7 @@ from jaxreg._base.rules import first_broken
 from jaxreg._base.status import Status
 from jaxreg._derivatives import hat_matrix, sensitivity
 from jaxreg._model.data import Data, Rows
+from jaxreg._model.glm import GlmProblem
 from jaxreg._model.gram import GramProblem, gram_problem
 from jaxreg._model.least_squares import LeastSquares
 from jaxreg._model.moments import Moments, moments_of
@@ -30,6 +31,7 @@ from jaxreg._solvers import (
     dual_newton,
     proximal_gradient,
     reduction,
+    separation,
     spectral,
     working_set,
 )
@@ -165,6 +167,8 @@ def solve(
 
     solution = _iterative(request, objective, lambdas)
     width = strategy.checked_columns(request, len(penalty.l1) // penalty.outputs)
+    if isinstance(problem, GlmProblem) and request.may_be_unpenalised:
+        solution = separation.examined(solution, problem, penalty, lambdas, width)
 
     def errors(k: Array) -> accuracy.Errors:
         coef, lam = entry(solution.coef, k), entry(lambdas, k)

@@ -66,6 +66,7 @@ class Request:
     max_iter: Array | None
     # What is known of l1_ratio while tracing: the two ends have quicker methods.
     mix: Literal["lasso", "ridge", "any"] = static()
+    may_be_unpenalised: bool = static()  # whether a GLM's lambdas or penalty factors may hold a 0
     n_lambdas: int = static()
     standardize: bool = static()
     intercept: bool = static()
@@ -136,6 +137,10 @@ def _check_y(family: Family, y: ArrayLike, n: int, may_be_matrix: bool) -> tuple
 def _mix(l1_ratio: Any) -> Literal["lasso", "ridge", "any"]:
     known = None if inputs.is_traced(l1_ratio) else float(np.asarray(l1_ratio))
     return "lasso" if known == 1 else "ridge" if known == 0 else "any"
+
+
+def _may_be_zero(values: Any) -> bool:
+    return values is not None and (inputs.any_traced(values) or not np.asarray(values).all())
 
 
 def _lambdas(value: ArrayLike) -> Any:
@@ -222,6 +227,8 @@ def make_request(
         tol=optional(inputs.scalar, "tol", tol),
         max_iter=None if max_iter is None else jnp.int32(inputs.count("max_iter", max_iter)),
         mix=_mix(mixing),
+        may_be_unpenalised=not is_least_squares(family)
+        and (_may_be_zero(lambdas) or _may_be_zero(penalty_factor)),
         family_type=type(family),
         n_lambdas=inputs.count("n_lambdas", n_lambdas),
         standardize=standardize,

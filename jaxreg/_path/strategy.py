@@ -112,7 +112,7 @@ def factorised_columns(request: Request, available: int) -> int:
 
 
 def checked_columns(request: Request, available: int) -> int:
-    """The most columns that the check of a float32 fit builds a Hessian over."""
+    """The most columns that the checks of a fit build a Hessian over."""
     most = factorised_columns(request, available)
     # The solvers of a group penalty never pay for a larger one.
     return min(most, max(_MOST_IN_GROUPS // request.outputs, 1)) if request.grouped else most

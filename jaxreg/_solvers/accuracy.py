@@ -6,7 +6,6 @@ random perturbations of the size of rounding (small-sample statistical condition
 Kenney and Laub, 1994).
 """
 
-import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -19,9 +18,8 @@ from jax.scipy.linalg import cho_solve
 from jaxreg._base import control
 from jaxreg._base.numeric import diagonal, eps
 from jaxreg._base.reductions import first, max_abs, total
-from jaxreg._model.glm import GlmProblem
 from jaxreg._model.penalty import Penalty
-from jaxreg._model.problems import Problem, on_columns
+from jaxreg._model.problems import Problem, hessian_over
 from jaxreg._solvers.solution import Solution
 
 _MOST_ERROR = 3e-3  # relative to the length of the standardised coefficients
@@ -68,18 +66,15 @@ def by_cholesky(
     """
     outputs = penalty.outputs
     free, residual = _in_doubt(penalty, coef, problem.score(coef), lam, ties)
-    if width < len(coef) // outputs:
-        need = free * (1.0 + (coef != 0) + penalty.loose(lam))
-        index = lax.top_k(need.reshape(outputs, -1).sum(0).astype(jnp.float32), width)[1]
-        flat = penalty.coordinates(index)
-        if isinstance(problem, GlmProblem):  # the columns left out still weigh the rows
-            problem = dataclasses.replace(problem, offset=problem.predictor(coef.at[flat].set(0)))
-        problem, penalty = on_columns(problem, index), penalty.restrict(flat)
-        coef, free, residual = coef[flat], free[flat], residual[flat]
-
-    hessian = problem.hessian(coef, jnp.bool_(False))  # type: ignore[union-attr]
-    if len(hessian) < len(coef):
-        hessian = jnp.kron(jnp.eye(outputs, dtype=coef.dtype), hessian)
+    need = free * (1 + (coef != 0) + penalty.loose(lam))
+    flat, hessian = hessian_over(problem, penalty, coef, need, width, own=False)
+    if len(flat) < len(coef):
+        penalty, coef, free, residual = (
+            penalty.restrict(flat),
+            coef[flat],
+            free[flat],
+            residual[flat],
+        )
     scale = jnp.sqrt(jnp.maximum(diagonal(hessian), 0))
     if outputs > 1 and not problem.quadratic:
         # Shifting a column alike in every class changes no probability.

@@ -164,7 +164,7 @@ def solve(
     n_kept: int,
     check: Array | bool,
 ) -> Ridge:
-    """`n_kept` is for `Reduction`, and `check` for `accuracy`. Bounds other than exclusion are ignored.
+    """`n_kept` is for `Reduction`, and `check` for `accuracy`. Bounds can only exclude.
 
     If the lambdas and the ridge weights both span many orders of magnitude, one factorisation may
     not converge at all of them. Each lambda that is left over then gets another.

@@ -11,6 +11,7 @@ from jaxreg._base.reductions import max_abs, total
 from jaxreg._model.glm import GlmProblem
 from jaxreg._model.penalty import Penalty
 from jaxreg._model.problems import Problem
+from jaxreg._solvers.separation import is_unbounded
 
 _FAR = 100  # strides
 
@@ -51,9 +52,7 @@ def judge(problem: Problem, penalty: Penalty, at: Iterate, coef: Array, score: A
         before, after, ahead, behind = control.each(problem.loss, points)
         lower = before - after - cost >= -16 * eps(coef) * jnp.abs(before)
         downhill = jnp.where(long, lower & jnp.isfinite(total(score)), verdict.downhill)
-        steep_behind = ~(behind - after < 1e-3)  # it may have overflowed
-        flat_ahead = ~(ahead - after > 1e-4 * jnp.fmin(behind - after, 1))
-        return Verdict(downhill, suspect & steep_behind & flat_ahead), -points
+        return Verdict(downhill, suspect & is_unbounded(after, ahead, behind)), -points
 
     points = jnp.stack([at.coef, coef, coef + _FAR * stride, coef - _FAR * stride])
     return control.once_if(long | suspect, by_loss, (verdict, points))[0]
