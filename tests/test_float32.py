@@ -73,6 +73,14 @@ def test_a_plain_call_tells_nearly_equal_columns_apart():
     assert errors(fit.coef * X.std(0), want.coef * X.std(0)).max() < 1e-3
 
 
+def test_leave_one_out_over_fifteen_decades_of_lambda():
+    X, y = square()
+    X, y = X[:30, :29] * np.logspace(-1, 1, 29, dtype=np.float32), y[:30]
+    lambdas, options = [1, 1e-3, 1e-15], {"folds": jaxreg.LeaveOneOut(), "standardize": False}
+    got, want = (jaxreg.ridge_cv(x, y, lambdas, **options) for x in (X, np.float64(X)))
+    np.testing.assert_allclose([got.mean, got.path.gcv], [want.mean, want.path.gcv], rtol=3e-3)
+
+
 def test_moments_cannot_refine_and_say_so():
     X, y = powers()
     with pytest.warns(jaxreg.ConvergenceWarning, match="moments in float64"):

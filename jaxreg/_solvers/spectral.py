@@ -18,6 +18,7 @@ from jaxreg._solvers.solution import Solution
 
 _MOST_REFINEMENTS = 8
 _MOST_ENTRIES = 2**22
+_MOST_SKEW = 0.01
 
 
 @pytree
@@ -29,6 +30,7 @@ class Spectrum:
     gain: Array  # (k, r) one over the penalised Hessian's diagonal at each lambda; 0 where singular
     unpenalised_gain: Array  # (r,) the same at lambda = 0
     noise: Array  # () the rounding error of the Gram matrix
+    skew: Array  # (k,) about how far from diagonal the penalised Hessian is left, relatively
     reduction: Reduction | None
 
     @property
@@ -83,7 +85,10 @@ def _diagonalise(quadratic: _Quadratic, lambdas: Array, middle: Array) -> Spectr
     singular = curvature <= floor + 4 * eps(fit) * (lambdas == 0)[:, None]
     gain = jnp.where(singular, 0, ratio(1.0, curvature))
     unpenalised_gain = jnp.where(fit <= floor + 4 * eps(fit), 0, ratio(1.0, fit))
-    return Spectrum(basis * free[:, None], fit, gain, unpenalised_gain, noise, reduction)
+    basis *= free[:, None]
+    # The jitter is diagonal in the old basis, and lambdas above `middle` magnify it.
+    skew = 8 * noise * ratio(lambdas, middle) * (gain * (basis**2).sum(0)).max(1)
+    return Spectrum(basis, fit, gain, unpenalised_gain, noise, skew, reduction)
 
 
 def _quadratic(problem: GramProblem | LeastSquares, penalty: Penalty, n_kept: int) -> _Quadratic:
@@ -148,6 +153,10 @@ def _checked(
         residual = problem.score(coef) - penalty.gradient(coef, lam)
         return accuracy.through(at_lambda.solve, residual, 1.0, coef)
 
+    if solution.coef.dtype == jnp.float32:
+        # Refinement mends the coefficients, but not the leverages and degrees of freedom.
+        skewed = wanted & (spectrum.skew > _MOST_SKEW)
+        solution = solution._replace(kkt=solution.kkt + skewed * 2 * penalty.tol)
     return accuracy.checked(solution, penalty, lambdas, errors, wanted=wanted)
 
 
@@ -192,7 +201,7 @@ def solve(
         return best, left & ~taken, jnp.bool_(False)
 
     l2 = quadratic.l2
-    blank = Spectrum(quadratic.gram, l2, jnp.outer(lambdas, l2), l2, l2[0], None)
+    blank = Spectrum(quadratic.gram, l2, jnp.outer(lambdas, l2), l2, l2[0], lambdas, None)
     best = Ridge(Solution.empty(lambdas, len(penalty.l2)), lambdas, blank)
     left = jnp.isfinite(lambdas + problem.null_score.sum() + quadratic.l2.sum()) & (lambdas >= 0)
     best, *_ = lax.while_loop(lambda state: state[1].any(), attempt, (best, left, jnp.bool_(True)))
