@@ -3,13 +3,10 @@
 The data are from Efron, Hastie, Johnstone and Tibshirani (2004), as scikit-learn ships them.
 """
 
-import jax
 import matplotlib.pyplot as plt
 from sklearn.datasets import load_diabetes
 
 import jaxreg
-
-jax.config.update("jax_enable_x64", True)
 
 diabetes = load_diabetes()
 cv = jaxreg.lasso_cv(diabetes.data, diabetes.target)

@@ -1,5 +1,4 @@
 import gc
-import os
 
 import jax
 import pytest
@@ -7,9 +6,6 @@ import pytest
 from jaxreg._base import code_memory, control
 
 jax.config.update("jax_enable_x64", True)
-if jax.__version_info__ < (0, 11):
-    # The tests are nearly all compilation, which the older emitters do in 60% of the time.
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 @pytest.fixture(autouse=True)
@@ -22,6 +18,7 @@ def room_to_compile():
 
 @pytest.fixture(scope="module")
 def x64_off():
+    """JAX as a new user has it. The other modules transform float64 fits, which needs x64."""
     jax.config.update("jax_enable_x64", False)
     yield
     jax.config.update("jax_enable_x64", True)

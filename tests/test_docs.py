@@ -4,9 +4,12 @@ import re
 import runpy
 from pathlib import Path
 
+import jax
 import pytest
 
 import jaxreg
+
+pytestmark = pytest.mark.usefixtures("x64_off")
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -17,8 +20,9 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
-def test_page(page):
+def test_page(page, request):
     namespace = {}
+    request.addfinalizer(lambda: jax.config.update("jax_enable_x64", False))  # a page may set it
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(compile(block, str(page), "exec"), namespace)
 
