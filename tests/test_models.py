@@ -149,7 +149,7 @@ def test_robust_covariances_and_hypotheses():
     both = model.hypothesis("`gb:x` = 0, `gC:x` = 0")
     assert both.statistic == pytest.approx(model.drop1().loc["g:x", "F"])
     assert model.hypothesis(["2 * x = 4", "gb - gC = 0"]).df == 2
-    assert model.hypothesis("gb:x = 0, gC:x = 0") == both
+    assert model.hypothesis("gb:x = 0, gC:x = 0e-3") == both
     assert model.hypothesis("(Intercept) = 0").p_value == pytest.approx(model.p_value.iloc[0])
     for text, ending in [("nothing = 0", "None is called 'nothing'."), ("x + = (", "'gC:x'.")]:
         with pytest.raises(ValueError, match=f"linear equations in the parameters.*{ending}$"):

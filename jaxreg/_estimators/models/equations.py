@@ -10,6 +10,7 @@ from formulaic.utils.constraints import LinearConstraints
 from jaxreg._estimators.formulas.values import listed
 
 _STAND_IN = "_parameter_{}_"
+_EXPONENT = re.compile(r"(?<![\w.])(\d+\.?\d*|\.\d+)[eE][-+]?\d+")  # which formulaic cannot read
 
 
 def read_equations(equations: Sequence[str], names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -21,6 +22,9 @@ def read_equations(equations: Sequence[str], names: Sequence[str]) -> tuple[np.n
     spellings = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
     known = re.compile(rf"(?<![\w.:`])(?:{spellings})(?![\w.:`])")
     plain = known.sub(lambda found: f" {_STAND_IN.format(places[found[0]])} ", text)
+    plain = _EXPONENT.sub(
+        lambda found: np.format_float_positional(float(found[0]), trim="0"), plain
+    )
     try:
         parsed = LinearConstraints.from_spec(plain, list(map(_STAND_IN.format, range(len(names)))))
     except (FormulaicError, KeyError, RuntimeError, SyntaxError, TypeError, ValueError):
