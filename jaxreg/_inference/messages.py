@@ -2,7 +2,6 @@
 
 import contextlib
 import contextvars
-import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -28,10 +27,6 @@ def naming(columns: Sequence[str]) -> Iterator[None]:
         _names.reset(token)
 
 
-def _caution(message: str) -> None:
-    warnings.warn(message, UserWarning, stacklevel=2)
-
-
 def _listed(flags: np.ndarray, intercept: bool) -> str:
     """`flags` has one entry for each parameter, the intercept first."""
     names, (columns,) = _names.get(), np.nonzero(flags[int(intercept) :])
@@ -50,13 +45,14 @@ def warn_of_separation(diverging: np.ndarray, intercept: bool) -> None:
 
 
 def warn_of_lost_errors(lost: np.ndarray, intercept: bool) -> None:
-    _caution(
+    warn(
         f"The standard error is NaN for {_listed(lost, intercept)}. {ROBUST_CAUSES} Nor is a "
-        "variance of 0 or less reported."
+        "variance of 0 or less reported.",
+        UserWarning,
     )
 
 
 def warn_of_no_test(what: str, is_robust: bool) -> None:
     robust = f"With G clusters, at most G - 1 constraints can be tested together. {ROBUST_CAUSES}"
     cause = robust if is_robust else "It involves a coefficient that separation makes infinite."
-    _caution(f"The test of {what} is NaN. {cause}")
+    warn(f"The test of {what} is NaN. {cause}", UserWarning)
