@@ -85,6 +85,19 @@ def test_moments_cannot_refine_and_say_so():
     X, y = powers()
     with pytest.warns(jaxreg.ConvergenceWarning, match="moments in float64"):
         assert jaxreg.moments(X, y, folds=None).ridge(1e-9).status == jaxreg.Status.NOT_CONVERGED
+    with pytest.warns(jaxreg.ConvergenceWarning, match="too nearly dependent"):
+        assert jaxreg.moments(X, y, folds=None).ols().status == jaxreg.Status.NOT_CONVERGED
+
+
+def test_moments_flag_the_scores_of_a_close_fit():
+    X, noise = square()
+    X, folds = X[:, :10], np.arange(100) % 3
+    y, lambdas = X.sum(1) + np.float32(1e-4) * noise, [1, 0.1, 1e-5]
+    with pytest.warns(jaxreg.ConvergenceWarning, match="held-out errors are so small"):
+        cv = jaxreg.moments(X, y, folds=folds).lasso_cv(lambdas)
+    assert cv.status.tolist() == [0, 0, jaxreg.Status.NOT_CONVERGED]
+    want = jaxreg.lasso_cv(np.float64(X), y, lambdas, folds=folds)
+    np.testing.assert_allclose(cv.mean[:2], want.mean[:2], rtol=1e-3)
 
 
 @pytest.mark.parametrize("scales", [np.logspace(0, 3, 300), 100], ids=["mixed", "all 100"])

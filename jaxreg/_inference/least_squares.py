@@ -23,7 +23,7 @@ from jaxreg._base.pytree import select
 from jaxreg._inference import derivatives
 from jaxreg._inference.cholesky import inverse_root
 from jaxreg._inference.design import Basis, model_matrix
-from jaxreg._inference.orthogonal import exceeds_float32, orthogonalise
+from jaxreg._inference.orthogonal import factorise
 from jaxreg._inference.refinement import refine
 from jaxreg._inference.sums import (
     MOST_IN_ONE_PRODUCT,
@@ -166,16 +166,8 @@ def _by_qr(
         else:  # the devices' triangles, end to end, have the cross-products of all rows
             stack = shards.each(functools.partial(fold_rows, add, empty), root_weights, X, Y)
             reduced = stack.reshape(-1, empty.shape[1])
-    lengths = norm(reduced[:, :q], axis=0)
-    unit = power_of_two(lengths + removed)
-    columns = (reduced[:, :q] / unit).T
-    # In float32, the usual margin for the rounding of the data would take in years squared.
-    single = X.dtype == jnp.float32
-    directions, root, aliased = orthogonalise(
-        columns, (lengths + removed / (16 if single else 1)) / unit
-    )
-    is_rough = exceeds_float32(columns, directions, root, aliased) if single else jnp.bool_(False)
-    return _Factors(root / unit, matmul(directions, reduced[:, q:]), aliased, is_rough)
+    directions, root, aliased, is_rough = factorise(reduced[:, :q], removed)
+    return _Factors(root, matmul(directions, reduced[:, q:]), aliased, is_rough)
 
 
 class Solution(NamedTuple):

@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxreg._base import inputs
@@ -24,6 +25,8 @@ from jaxreg._inference.sample import (
     responses,
 )
 from jaxreg._inference.sums import norm
+
+F = TypeVar("F", bound=LinearFit)
 
 _ROUGH = (
     "The columns of X are too nearly dependent for float32: the fit may lack three right digits, "
@@ -117,6 +120,10 @@ def ols(
         hopeful=is_plain_call(sample) and design.shape[0] > design.shape[1],
     )
     raise_if_bad(fit.status, LEAST_SQUARES_RULES, vars(sample))
-    if is_plain_call(sample) and int(fit.status):
+    return warned_if_rough(fit)
+
+
+def warned_if_rough(fit: F) -> F:
+    if not inputs.is_traced(fit.status) and np.asarray(fit.status) == Status.NOT_CONVERGED:
         warn(_ROUGH)
     return fit

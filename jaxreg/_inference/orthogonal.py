@@ -3,12 +3,28 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._base.numeric import entry, eps, matmul, with_entry
+from jaxreg._base.numeric import entry, eps, matmul, power_of_two, with_entry
+from jaxreg._inference.sums import norm
 
 _DATA_ROUNDING = 8  # in eps: how exactly the values of a derived column can be expected to fit
 _ARITHMETIC = 16  # in eps: what a factorisation leaves of a column that is exactly aliased
 _MOST_ERROR_GROWTH = 2e4  # in float32; standard errors then still have three or four digits
 _NEARLY_DEPENDENT = 300  # the same measure
+
+
+def factorise(model: Array, removed: Array) -> tuple[Array, Array, Array, Array]:
+    """`orthogonalise` for a model matrix in any units, and whether it is too rough for float32.
+
+    `removed` is the length that centring took from each column.
+    """
+    lengths, single = norm(model, axis=0), model.dtype == jnp.float32
+    unit = power_of_two(lengths + removed)
+    columns = (model / unit).T
+    # In float32, the usual margin for the rounding of the data would take in years squared.
+    sizes = (lengths + removed / (16 if single else 1)) / unit
+    directions, root, aliased = orthogonalise(columns, sizes)
+    is_rough = _exceeds_float32(columns, directions, root, aliased) if single else jnp.bool_(False)
+    return directions, root / unit, aliased, is_rough
 
 
 def orthogonalise(columns: Array, sizes: Array) -> tuple[Array, Array, Array]:
@@ -45,7 +61,7 @@ def orthogonalise(columns: Array, sizes: Array) -> tuple[Array, Array, Array]:
     return done[rows, :-q], done[rows, -q:], rows == most
 
 
-def exceeds_float32(columns: Array, directions: Array, root: Array, aliased: Array) -> Array:
+def _exceeds_float32(columns: Array, directions: Array, root: Array, aliased: Array) -> Array:
     """Whether `orthogonalise` kept a column too near the others, or may have dropped a real one."""
     lengths, parts = jnp.linalg.norm(columns, axis=1), matmul(columns, directions.T)
     left = jnp.linalg.norm(columns - matmul(parts, directions), axis=1)

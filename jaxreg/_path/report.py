@@ -69,7 +69,8 @@ def make_path(
         gcv = jnp.where(left > 1e3 * eps(left), ratio(mse, left**2), jnp.nan)
         if fit.exact_gcv is not None:
             exact = fit.exact_gcv * (objective.scaling.unit * request.rows.present) ** 2
-            gcv = implicit.moving_as(jnp.asarray, jnp.where(jnp.isnan(exact), gcv, exact), gcv)
+            cancels = (jnp.minimum(left**2, 1 - dev_ratio) < 0.01) & ~jnp.isnan(exact)
+            gcv = implicit.moving_as(jnp.asarray, jnp.where(cancels, exact, gcv), gcv)
         numbers |= {"effective_df": effective_df, "gcv": gcv}
 
     bad = input_status != Status.OK

@@ -6,14 +6,15 @@ from typing import Any, NoReturn
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._base.numeric import matmul, power_of_two, ratio
+from jaxreg._base.numeric import matmul, ratio
 from jaxreg._base.program import Program
 from jaxreg._base.pytree import pytree
 from jaxreg._base.status import Status
 from jaxreg._inference.batching import derived
 from jaxreg._inference.design import Basis
 from jaxreg._inference.linear_fit import LinearFit
-from jaxreg._inference.orthogonal import orthogonalise
+from jaxreg._inference.ols import warned_if_rough
+from jaxreg._inference.orthogonal import factorise
 from jaxreg._inference.sample import blank_if_bad
 from jaxreg._inference.sums import norm
 from jaxreg._streaming.sums import Sums
@@ -49,13 +50,12 @@ def _fit(sums: Sums, intercept: bool) -> MomentFit:
     )
     model, Y = rows[:, :p], rows[:, p:]
     sizes = jnp.hypot(norm(sums.root * sums.unit, axis=0), root_weight * mean)
-    x_sizes = sizes[:p]
+    removed = root_weight * jnp.abs(mean[:p]) * intercept
     if intercept:
         model = jnp.pad(model, [(0, 0), (1, 0)]).at[0, 0].set(root_weight)
-        x_sizes = jnp.append(root_weight, x_sizes)
-    unit = power_of_two(x_sizes)
-    directions, root, aliased = orthogonalise((model / unit).T, x_sizes / unit)
-    basis = Basis(mean[:p] if intercept else None, root / unit, aliased)
+        removed = jnp.pad(removed, (1, 0))
+    directions, root, aliased, is_rough = factorise(model, removed)
+    basis = Basis(mean[:p] if intercept else None, root, aliased)
     effects = matmul(directions, Y)
     params = basis.uncentre(matmul(basis.root.T, effects)).at[0].add(mean[p:] * intercept)
     residual_norm = norm(Y - matmul(directions.T, effects), axis=0)
@@ -74,6 +74,7 @@ def _fit(sums: Sums, intercept: bool) -> MomentFit:
     }
     empty = (sums.status == Status.OK) & (sums.n_obs == 0)
     status = jnp.where(empty, Status.BAD_WEIGHTS, sums.status)
+    status = jnp.where((status == Status.OK) & is_rough, Status.NOT_CONVERGED, status)
     result = MomentFit(
         **{name: x[..., 0] if Y.shape[1] == 1 else x for name, x in by_response.items()},
         residuals=None,  # type: ignore[arg-type]
@@ -97,4 +98,4 @@ _PROGRAMS = {flag: Program(functools.partial(_fit, intercept=flag)) for flag in 
 def fit(sums: Sums, intercept: bool) -> MomentFit:
     if sums.has_offset:
         raise ValueError("ols takes no offset. Gather the moments of y - offset instead.")
-    return _PROGRAMS[intercept](sums)
+    return warned_if_rough(_PROGRAMS[intercept](sums))

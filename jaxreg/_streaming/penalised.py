@@ -16,8 +16,8 @@ from jax import Array, lax
 from jaxreg._base import control, inputs
 from jaxreg._base.inputs import ArrayLike
 from jaxreg._base.numeric import ratio
-from jaxreg._base.program import Program
-from jaxreg._base.status import Status
+from jaxreg._base.program import Program, is_plain_call
+from jaxreg._base.status import Status, warn
 from jaxreg._cv.api import elastic_net_cv
 from jaxreg._cv.result import CrossValidation
 from jaxreg._families import as_family
@@ -27,6 +27,7 @@ from jaxreg._path.request import RowCounts
 from jaxreg._path.result import Path
 from jaxreg._streaming.sums import Sums, correlations
 
+_LEAST_SHARE = 1e-4
 _NEED_ROWS = {
     "weights": "Give weights with the rows, when the moments are gathered.",
     "offset": "Give the offset with the rows, when the moments are gathered.",
@@ -112,6 +113,17 @@ def _status(sums: Sums, status: Array) -> Array:
 
 
 @jax.jit
+def _unless_lost(result: CrossValidation, sums: Sums) -> Array:
+    """A score from moments is a difference of terms as large as the variance of y."""
+    if sums.unit.dtype != jnp.float32:
+        return result.status
+    whole, p = sums.pooled, sums.n_columns
+    variance = jnp.diagonal(whole.scatter)[p:] / whole.weight * sums.unit[p:] ** 2
+    lost = result.mean < _LEAST_SHARE * (variance if result.path.per_response else variance.sum())
+    return jnp.where((result.status == Status.OK) & lost, Status.NOT_CONVERGED, result.status)
+
+
+@jax.jit
 def _restore(fit: Path, sums: Sums, rows: _Equivalent) -> Path:
     """The fit to the true rows, from the one to their equivalent."""
     x, y = rows.origin[: sums.n_columns], rows.origin[sums.n_columns :]
@@ -147,8 +159,15 @@ def cross_validation(
         return result and dataclasses.replace(
             result,
             path=_restore(result.path, sums, rows),
-            status=_status(sums, result.status),
+            status=_status(sums, _unless_lost(result, sums)),
             candidates=restored(result.candidates),
         )
 
-    return restored(elastic_net_cv(rows.X, rows.y, lambdas, folds=labels, **options))
+    found = elastic_net_cv(rows.X, rows.y, lambdas, folds=labels, **options)
+    result = restored(found)
+    if is_plain_call(sums, found) and np.any(_unless_lost(found, sums) != found.status):
+        warn(
+            "Some held-out errors are so small beside the variance of y that float32 moments do "
+            "not hold three of their digits; see .status. Gather the moments in float64."
+        )
+    return result
