@@ -38,6 +38,8 @@ def call(
         sample = sample.trimmed()
     elif scheme is not None:
         options["folds"] = Padded(scheme, sample.n)
+    # Other families refit by Newton's method, which such columns make many times slower.
+    widen &= isinstance(sample.family, Gaussian)
     if widen := widen and pad and options.get("penalty_factor") is None:
         sample = sample.widened()
     for name in ("groups", "strata"):
