@@ -9,6 +9,8 @@ from problems import SOLVERS
 
 import jaxreg
 
+pytestmark = pytest.mark.usefixtures("x64_off")
+
 STORED = np.load(Path(__file__).parent / "reference" / "glmnet.npz")
 
 

@@ -9,6 +9,8 @@ from inference_cases import data
 import jaxreg
 from jaxreg import Cox, NegativeBinomial, Tweedie
 
+pytestmark = pytest.mark.usefixtures("x64_off")
+
 D = data()
 STORED = np.load(Path(__file__).parent / "reference" / "inference.npz")
 # Each field compiles, so cases that add only a family or an option check what depends on that.

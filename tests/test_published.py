@@ -8,6 +8,8 @@ from sklearn.datasets import load_diabetes
 
 import jaxreg
 
+pytestmark = pytest.mark.usefixtures("x64_off")
+
 
 @pytest.mark.parametrize("n, p", [(80, 10), (30, 60)])
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.3])
