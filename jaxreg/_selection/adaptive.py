@@ -32,6 +32,7 @@ from jaxreg._selection.arguments import lasso_request, scalars
 from jaxreg._selection.validation import Scores, make_plan, validate
 from jaxreg._solvers.solution import Solution
 
+_LEAST_RATIO = 2.0**-39  # in either precision, as float64 may take over from float32
 _ROUNDING = 1e-10  # of the null loss; an exact fit always leaves columns out
 
 
@@ -71,7 +72,7 @@ def _grid(request: Request, found: _Pilots, whole: Objective) -> driver.Grid:
     low = request.lambda_min_ratio
     if low is None:
         reach = 1e-2 if len(request.y) < request.X.shape[1] else 1e-3
-        low = jnp.maximum(reach ** (1 + found.exponent), jnp.finfo(request.y.dtype).eps ** 0.75)
+        low = jnp.maximum(reach ** (1 + found.exponent), _LEAST_RATIO)
         low *= 1 if request.stretch is None else request.stretch
     return driver.make_grid(dataclasses.replace(request, lambda_min_ratio=low), whole)
 
