@@ -10,8 +10,6 @@ import pytest
 import jaxreg
 from jaxreg._cv.ranking import concordance
 
-pytestmark = pytest.mark.usefixtures("x64_off")
-
 STORED = json.loads((Path(__file__).parent / "reference" / "coxph.json").read_text())
 X, GROUP, WEIGHTS, OFFSET = (np.array(STORED[name]) for name in ("X", "group", "weights", "offset"))
 Y = np.array([STORED[name] for name in ("start", "stop", "event")], float).T

@@ -86,7 +86,7 @@ def test_nested_vmap_over_options():
         return jaxreg.elastic_net(X, y, lam, l1_ratio=l1_ratio).coef
 
     grid = jax.vmap(jax.vmap(coef, (0, None)), (None, 0))(lambdas, ratios)
-    np.testing.assert_allclose(grid[0], jaxreg.ridge(X, y, lambdas).coef, atol=1e-6)
+    np.testing.assert_allclose(grid[0], jaxreg.ridge(X, y, lambdas / y.std()).coef, atol=1e-6)
     np.testing.assert_allclose(grid[1], jaxreg.lasso(X, y, lambdas).coef, atol=1e-6)
 
 

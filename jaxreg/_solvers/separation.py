@@ -17,6 +17,7 @@ from jaxreg._model.problems import hessian_over
 from jaxreg._solvers.solution import Solution
 
 _FAR = 100  # in standardised coefficients
+_NEAR = 0.01  # of that
 _FILTER_PASSES = 4
 
 
@@ -42,8 +43,10 @@ def _separates(
 
     def runs_off(candidate: tuple[Array, Array, Array]) -> Array:
         far = direction(*candidate)
-        points = jnp.clip(jnp.stack([coef, coef + far, coef - far]), penalty.lower, penalty.upper)
-        return is_unbounded(*control.each(problem.loss, points)) & jnp.isfinite(total(far))
+        # Far out a loss may overflow and tell nothing, so it must not rise nearby either.
+        points = coef + jnp.asarray([0, 1, _NEAR, -1], coef.dtype)[:, None] * far
+        losses = control.each(problem.loss, jnp.clip(points, penalty.lower, penalty.upper))
+        return is_unbounded(losses[0], losses[1:3], losses[3]).all() & jnp.isfinite(total(far))
 
     # Newton's step, and the part of the fit that has next to no curvature, at two thresholds.
     ridges = jnp.asarray([32 * eps(coef), eps(coef) ** 0.45, eps(coef) ** 0.25], coef.dtype)
