@@ -152,7 +152,7 @@ def glm(
         raise_if_bad(fit.status, model.rules(), model.arguments(sample), cause)
         if status == Status.SEPARATED:
             diverging = np.asarray(fit.diverging).reshape(len(fit.params), -1).any(1)
-            messages.warn_of_separation(diverging, sample.intercept)
+            messages.warn_of_separation(np.asarray(diverging), sample.intercept)
         else:
             warn(_NOT_CONVERGED)
     return fit

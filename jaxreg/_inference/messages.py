@@ -31,7 +31,7 @@ def _listed(flags: np.ndarray, intercept: bool) -> str:
     """`flags` has one entry for each parameter, the intercept first."""
     names, (columns,) = _names.get(), np.nonzero(flags[int(intercept) :])
     items = ["the intercept"] if intercept and flags[0] else []
-    items += [f"X[:, {k}]" if names is None else names[k] for k in columns]
+    items += [f"X[:, {k}]" if names is None else names[k] for k in columns.tolist()]
     more = f" and {len(items) - _MOST_LISTED:,} more" if len(items) > _MOST_LISTED else ""
     return ", ".join(items[:_MOST_LISTED]) + more
 

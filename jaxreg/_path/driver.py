@@ -165,27 +165,35 @@ def solve(
         applies = exact.fits_every_row(request.rows.present - request.intercept)
         return Fit(*ridge, jnp.where(applies, exact.gcv(), jnp.nan))
 
-    solution = _iterative(request, objective, lambdas)
+    default = strategy.method(request).MAX_ITER
+    max_iter = jnp.int32(default) if request.max_iter is None else request.max_iter
+    gain: Array | float = jnp.inf
+    if strategy.is_traceable(request) and isinstance(problem, GramProblem):
+        start = jnp.zeros_like(penalty.l1)
+        solution, gain = active_set.trace_with_gain(
+            problem, penalty, lambdas, start, max_iter, request.mend
+        )
+    else:
+        solution = _iterative(request, objective, lambdas, max_iter)
     width = strategy.checked_columns(request, len(penalty.l1) // penalty.outputs)
     if isinstance(problem, GlmProblem) and request.may_be_unpenalised:
         solution = separation.examined(solution, problem, penalty, lambdas, width)
 
-    def errors(k: Array) -> accuracy.Errors:
-        coef, lam = entry(solution.coef, k), entry(lambdas, k)
+    def errors(k: Array, coef: Array) -> accuracy.Errors:
+        lam = entry(lambdas, k)
         return accuracy.by_cholesky(problem, penalty, coef, lam, width, request.provisional)
 
-    first_only = request.provisional
     return Fit(
-        accuracy.checked(solution, penalty, lambdas, errors, first_only=first_only, wanted=check)
+        accuracy.checked(
+            solution, penalty, lambdas, errors, check, gain, first_only=request.provisional
+        )
     )
 
 
-def _iterative(request: Request, objective: Objective, lambdas: Array) -> Solution:
+def _iterative(request: Request, objective: Objective, lambdas: Array, max_iter: Array) -> Solution:
     problem, penalty, method = objective.problem, objective.penalty, strategy.method(request)
-    max_iter = jnp.int32(method.MAX_ITER) if request.max_iter is None else request.max_iter
     if strategy.is_traceable(request):
-        tracer = active_set.trace_and_mend if request.mend else active_set.trace
-        return _iterate(request, tracer, objective, lambdas, max_iter)
+        return _iterate(request, active_set.tracer(request.mend), objective, lambdas, max_iter)
     if isinstance(problem, GramProblem) or not strategy.is_wide(request):
         return _iterate(request, method.solve, objective, lambdas, max_iter)
     if strategy.is_plain_ridge(request):

@@ -16,7 +16,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from jaxreg._base import control
-from jaxreg._base.numeric import diagonal, eps
+from jaxreg._base.numeric import diagonal, entry, eps
 from jaxreg._base.reductions import first, max_abs, total
 from jaxreg._model.penalty import Penalty
 from jaxreg._model.problems import Problem, hessian_over
@@ -110,15 +110,17 @@ def checked(
     solution: Solution,
     penalty: Penalty,
     lambdas: Array,
-    errors: Callable[[Array], Errors],
+    errors: Callable[[Array, Array], Errors],
+    wanted: Array | bool,
+    most_gain: Array | float = np.inf,
     *,
     first_only: bool = False,
-    wanted: Array | bool = True,
 ) -> Solution:
-    """`solution`, with a `kkt` above `tol` at each position whose `errors` are too large.
+    """`solution`, with a `kkt` above `tol` wherever `errors(position, coef)` are too large.
 
     Conditioning improves up a path, so the gain at one lambda bounds the errors above it. The
     check climbs to the next that it does not clear, and usually ends where it starts, at the last.
+    A solver that knows a bound on the gain may spare it even that.
     """
     if solution.coef.dtype != jnp.float32:
         return solution
@@ -136,11 +138,13 @@ def checked(
 
     def climb(state: tuple[Array, Array]) -> tuple[Array, Array]:
         k, kkt = state
-        error, gain = errors(jnp.maximum(k, 0))
+        # With a single lambda, XLA would otherwise hoist the factorisation out of this loop.
+        coef = jnp.where(k >= 0, entry(solution.coef, k), 0)
+        error, gain = errors(jnp.maximum(k, 0), coef)
         fails = (position == k) & (error > allowed)
         kkt = jnp.where(fails, tol * (1 + jnp.minimum(error / allowed, 1 / _MOST_ERROR)), kkt)
         doubted = (position < k) & (_MARGIN * gain * left > allowed)
         return next_up(doubted & ~(first_only & fails.any())), kkt
 
-    start = (next_up(jnp.asarray(wanted)), solution.kkt)
+    start = (next_up(wanted & ~(most_gain * left <= allowed)), solution.kkt)
     return solution._replace(kkt=control.while_any(lambda state: state[0] >= 0, climb, start)[1])

@@ -21,7 +21,7 @@ from jaxreg._solvers.descent import descend
 from jaxreg._solvers.homotopy import Course, Line, Position, follow
 from jaxreg._solvers.refresh import Age, refresh
 from jaxreg._solvers.secant import Secants
-from jaxreg._solvers.solution import Solution
+from jaxreg._solvers.solution import Solution, Solver
 from jaxreg._solvers.step import Iterate
 from jaxreg._solvers.tableau import Tableau
 
@@ -162,19 +162,31 @@ def solve(
     return descend(step, memory, problem, penalty, lambdas, start, max_iter, draft)
 
 
-def trace(
-    problem: GramProblem, penalty: Penalty, lambdas: Array, start: Array, max_iter: Array
-) -> Solution:
-    """A lasso path in one homotopy, which needs neither a start nor iterations."""
-    _, coef, _ = follow(*_set_out_on_path(problem, penalty, lambdas))
-    return Solution.finite(coef, penalty.kkt(coef, problem.score(coef), lambdas))
+def trace_with_gain(
+    problem: GramProblem,
+    penalty: Penalty,
+    lambdas: Array,
+    start: Array,
+    max_iter: Array,
+    mend: bool,
+) -> tuple[Solution, Array]:
+    """A lasso path in one homotopy. Only mending it needs a start or iterations.
 
-
-def trace_and_mend(
-    problem: GramProblem, penalty: Penalty, lambdas: Array, start: Array, max_iter: Array
-) -> Solution:
-    draft = trace(problem, penalty, lambdas, start, max_iter)
+    The tableau also bounds the gain of `accuracy.Errors`, by the trace of the inverse Hessian at
+    the end of the path and what each other column would add to it.
+    """
+    tableau, coef, _ = follow(*_set_out_on_path(problem, penalty, lambdas))
+    draft = Solution.finite(coef, penalty.kkt(coef, problem.score(coef), lambdas))
+    inverse = jnp.where(tableau.swept, -tableau.diagonal, 1 / tableau.diagonal)
+    gain = total(jnp.where(penalty.upper > penalty.lower, inverse, 0))
+    if not mend:
+        return draft, gain
     failed = ~(max_abs(draft.kkt) <= penalty.tol)
-    return control.once_if(
+    mended = control.once_if(
         failed, lambda draft: solve(problem, penalty, lambdas, start, max_iter, draft), draft
     )
+    return mended, jnp.where(failed, jnp.inf, gain)
+
+
+def tracer(mend: bool) -> Solver:
+    return lambda *args: trace_with_gain(*args, mend=mend)[0]  # type: ignore[misc]

@@ -146,8 +146,8 @@ def _checked(
     lambdas: Array,
     wanted: Array | bool,
 ) -> Solution:
-    def errors(k: Array) -> accuracy.Errors:
-        coef, lam, gain = (entry(x, k) for x in (solution.coef, lambdas, spectrum.gain))
+    def errors(k: Array, coef: Array) -> accuracy.Errors:
+        lam, gain = entry(lambdas, k), entry(spectrum.gain, k)
         # A direction that was dropped as singular is the least sure of all.
         at_lambda = dataclasses.replace(spectrum, gain=jnp.where(gain == 0, eps(gain) ** -2, gain))
         residual = problem.score(coef) - penalty.gradient(coef, lam)
@@ -157,7 +157,7 @@ def _checked(
         # Refinement mends the coefficients, but not the leverages and degrees of freedom.
         skewed = wanted & (spectrum.skew > _MOST_SKEW)
         solution = solution._replace(kkt=solution.kkt + skewed * 2 * penalty.tol)
-    return accuracy.checked(solution, penalty, lambdas, errors, wanted=wanted)
+    return accuracy.checked(solution, penalty, lambdas, errors, wanted)
 
 
 class Ridge(NamedTuple):
