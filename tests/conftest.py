@@ -1,4 +1,5 @@
 import gc
+from fnmatch import fnmatchcase
 
 import jax
 import pytest
@@ -6,6 +7,20 @@ import pytest
 from jaxreg._base import code_memory, control
 
 jax.config.update("jax_enable_x64", True)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-cases", action="store_true", help="run every case of the sampled tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        sample = item.get_closest_marker("sampled")
+        return not sample or any(fnmatchcase(item.callspec.id, ids) for ids in sample.args)
+
+    if not config.getoption("--all-cases"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+        items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(autouse=True)

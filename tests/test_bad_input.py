@@ -49,6 +49,7 @@ def spoilt(name, index, value):
     ],
 )
 @pytest.mark.parametrize("function", [jaxreg.elastic_net, jaxreg.elastic_net_cv])
+@pytest.mark.slow
 def test_bad_values(function, change, message):
     with pytest.raises(ValueError, match=message):
         function(**(VALID | change))

@@ -17,6 +17,7 @@ TIMES = STORED["times"]
 
 
 @pytest.mark.parametrize("ties", ["efron", "breslow"])
+@pytest.mark.sampled("efron")
 def test_tied_times_in_any_row_order(ties):
     expected = STORED[ties]["simple"]
     for order in (np.arange(80), np.random.default_rng(0).permutation(80)):
@@ -33,6 +34,8 @@ def test_tied_times_in_any_row_order(ties):
 
 
 @pytest.mark.parametrize("ties", ["efron", "breslow"])
+@pytest.mark.slow
+@pytest.mark.sampled("efron")
 def test_strata_start_times_weights_and_offset(ties):
     expected, rows = STORED[ties]["full"], {"weights": WEIGHTS, "offset": OFFSET}
     fit = jaxreg.lasso(X, Y, [0.05, 0], family=jaxreg.Cox(ties, GROUP), **rows)
@@ -83,6 +86,7 @@ def test_concordance():
     np.testing.assert_allclose(everything, full["concordance"])
 
 
+@pytest.mark.slow
 def test_three_events():
     y = np.c_[Y[:, 1], np.isin(np.arange(80), [4, 5, 6])]
     events = [y[test, 1].sum() for _, test in jaxreg.KFold(4).indices(80, classes=y[:, 1])]

@@ -54,6 +54,7 @@ def test_scores_are_those_of_separate_fits(scheme, p, independent):
 @pytest.mark.parametrize(
     "scheme", [HoldOut(0.3), LeaveOneOut(), ForwardInTime(38)], ids=lambda s: type(s).__name__
 )
+@pytest.mark.slow
 def test_rowwise_errors_and_held_out_predictions(scheme):
     (X, y), weights = regression(N, 5), np.linspace(0.2, 3, N)
     X[:, 0] = np.arange(N) == 7  # constant once that row is held out
@@ -108,6 +109,7 @@ def test_choice_of_lambda_and_shared_grid():
     np.testing.assert_allclose(cv.predict(X, rule="1se", offset=X[:, 0]), expected)
 
 
+@pytest.mark.slow
 def test_fold_of_weight_zero_is_as_if_absent():
     X, y = regression(N, 5)
     labels = np.asarray(UNEQUAL.labels)
@@ -119,6 +121,7 @@ def test_fold_of_weight_zero_is_as_if_absent():
         jaxreg.lasso_cv(X, y, LAMBDAS, folds=UNEQUAL, weights=~kept)
 
 
+@pytest.mark.slow
 def test_traced_labels_and_keys():
     X, y = regression(N, 5)
     labels, key = np.asarray(UNEQUAL.labels), jax.random.key(3)

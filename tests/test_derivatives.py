@@ -64,6 +64,7 @@ def of_path(path):
     return path.coef, path.intercept, path.lambdas, path.dev_ratio
 
 
+@pytest.mark.slow
 def test_path_to_second_order_with_every_option():
     X, y = regression(N, P)
     X[:, 4] = CONSTANT
@@ -91,6 +92,7 @@ def test_lasso_cv_curve():
     check_gradient(curve, X=X, y=y, lambdas=lambdas, **row_options())
 
 
+@pytest.mark.slow
 def test_logistic_cv_curve_in_forward_mode():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(N, P))
@@ -109,6 +111,8 @@ def test_logistic_cv_curve_in_forward_mode():
 @pytest.mark.parametrize(
     "family, solver", [("cox", "proximal_gradient"), ("multinomial", "auto"), ("mgaussian", "auto")]
 )
+@pytest.mark.slow
+@pytest.mark.sampled("multinomial*")
 def test_families(family, solver):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(N, P))
@@ -122,6 +126,7 @@ def test_families(family, solver):
     check_gradient(fit, X=X, lambdas=np.array([0.2, 0.03]), **options)
 
 
+@pytest.mark.slow
 def test_wide_lasso_has_no_derivative_off_its_support():
     X, y = regression(20, 200)
     arguments = {"X": X, "y": y, "lambdas": np.array([0.5, 0.05])}
@@ -136,6 +141,8 @@ def test_wide_lasso_has_no_derivative_off_its_support():
 
 
 @pytest.mark.parametrize("n, p", [(N, P), (20, 200)])
+@pytest.mark.slow
+@pytest.mark.sampled("20-200")
 def test_ridge_leave_one_out_and_gcv(n, p):
     X, y = regression(n, p)
 
@@ -161,6 +168,7 @@ def test_ridge_jacobian_on_tied_and_singular_spectra():
         np.testing.assert_allclose(jacobian(y, lam), expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_nesting_with_vmap_and_a_bad_member(caplog):
     X, y = regression(N, P)
     ys = np.stack([y, np.where(np.arange(N) == 3, np.nan, y), y[::-1]])
@@ -191,6 +199,7 @@ def test_ols_with_an_aliased_column():
 
 
 @pytest.mark.parametrize("family", ["gamma", "multinomial"])
+@pytest.mark.slow
 def test_glm(family):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(N, 2))

@@ -21,6 +21,7 @@ PAIRS = {
 @pytest.mark.parametrize(
     "dtype, least, rtol", [(np.float64, 1e-140, 2e-9), (np.float32, 1e-15, 1e-4)]
 )
+@pytest.mark.slow
 def test_tails_and_quantiles(name, dtype, least, rtol):
     ours, peer = PAIRS[name]
     chances = np.append(np.geomspace(least, 0.01, 12), np.linspace(0.05, 0.95, 10))

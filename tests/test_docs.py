@@ -20,6 +20,7 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
+@pytest.mark.slow
 def test_page(page, request):
     namespace = {}
     request.addfinalizer(lambda: jax.config.update("jax_enable_x64", False))  # a page may set it

@@ -52,7 +52,10 @@ def test_plain_calls_under_strict_modes(call, strict):
     [lambda y: jaxreg.ols(X, y).se, lambda y: jaxreg.lasso(X, y, 0.1).coef],
     ids=["ols", "lasso"],
 )
+@pytest.mark.slow
+@pytest.mark.sampled("lasso")
 def test_rules_that_run_after_the_call_are_strict_and_leak_nothing(fit, strict):
+    jax.clear_caches()  # the check collects garbage after every trace, and old programs slow that
     with jax.checking_leaks():
         shape = strict(jax.jit(jax.vmap(jax.jacrev(jax.jit(fit)))).eval_shape, np.stack([y, -y]))
     assert shape.shape[::2] == (2, 48)
@@ -84,6 +87,7 @@ def test_flax_restores_fits_and_optimiser_states():
 
 
 @pytest.mark.parametrize("order", ["jaxreg, flax.serialization", "flax.serialization, jaxreg"])
+@pytest.mark.slow
 def test_flax_may_be_imported_first_or_last(order):
     check = "assert flax.serialization.to_state_dict(jaxreg.StudentT(3)) == {'df': 3}"
     subprocess.run([sys.executable, "-c", f"import {order}; {check}"], check=True)

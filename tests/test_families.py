@@ -46,6 +46,8 @@ def fit_and_check(name, seed, n, p, *, awkward, l1_ratio=0.8, bounded=True, **se
 
 
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.slow
+@pytest.mark.sampled("binomial", "poisson", "cox", "multinomial")
 def test_default_solver_on_awkward_designs(name):
     for seed in range(12):
         fit_and_check(name, seed, 40, 12, awkward=True, l1_ratio=[0.5, 0.999][seed % 2])
@@ -87,6 +89,8 @@ def check_invariance(name, **settings):
 
 @pytest.mark.parametrize("solver", ["coordinate", "proximal_gradient"])
 @pytest.mark.parametrize("name", ["poisson", "multinomial", "grouped multinomial"])
+@pytest.mark.slow
+@pytest.mark.sampled("poisson*")
 def test_first_order_solvers(name, solver):
     for seed in range(3):
         fit_and_check(name, seed, 40, 12, awkward=False, solver=solver)
@@ -96,6 +100,8 @@ def test_first_order_solvers(name, solver):
 @pytest.mark.parametrize(
     "name, l1_ratios", [("binomial", [0.9, 0.01, 0]), ("mgaussian", [0.001, 0])]
 )
+@pytest.mark.slow
+@pytest.mark.sampled("binomial*")
 def test_wide_data(name, l1_ratios):
     for l1_ratio in l1_ratios:
         fit = fit_and_check(
@@ -104,12 +110,14 @@ def test_wide_data(name, l1_ratios):
         assert (fit.df[-1] > 128) == (l1_ratio < 0.5)  # more than a working set holds
 
 
+@pytest.mark.slow
 def test_wide_multinomial_picks_single_coefficients():
     for seed in range(4):
         fit = fit_and_check("multinomial", seed, 25, 300, awkward=True, l1_ratio=0.9)
     assert 0 < fit.df[-1] < np.count_nonzero(fit.coef[-1])
 
 
+@pytest.mark.slow
 def test_working_set_grows():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(260, 600))
@@ -131,6 +139,7 @@ def test_separated_classes():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.slow
 def test_separation_that_the_solver_passes_in_few_steps(dtype):
     rng = np.random.default_rng(0)
     for _ in range(20):
@@ -156,6 +165,7 @@ def test_flat_directions_are_not_taken_for_separation():
         assert jaxreg.lasso(X, y, 1e-5, family="multinomial", penalty_factor=factors).status == 0
 
 
+@pytest.mark.slow
 def test_multinomial_folds_stay_accurate_at_small_lambdas():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2000, 40)) + 0.5 * rng.normal(size=(2000, 1))
@@ -164,6 +174,7 @@ def test_multinomial_folds_stay_accurate_at_small_lambdas():
     assert family_violation("multinomial", X, y, cv.path, l1_ratio=1).max() <= 1e-5
 
 
+@pytest.mark.slow
 def test_large_counts_in_float32():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(500, 4))
@@ -174,6 +185,7 @@ def test_large_counts_in_float32():
     np.testing.assert_allclose(single.coef, double.coef, atol=2e-4)
 
 
+@pytest.mark.slow
 def test_a_million_rows_in_float32():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1_000_000, 3))
@@ -182,6 +194,7 @@ def test_a_million_rows_in_float32():
     np.testing.assert_allclose(fits[0].coef, fits[1].coef, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_proportions_with_weights_are_repeated_rows():
     rng = np.random.default_rng(0)
     X, trials = rng.normal(size=(30, 4)), rng.integers(1, 6, 30)
@@ -222,6 +235,8 @@ def tweedie_loss(eta, y):
     [(jaxreg.NegativeBinomial(2.5), OwnNegativeBinomial(2.5)), (jaxreg.Tweedie(1.3), tweedie_loss)],
     ids=["object", "function"],
 )
+@pytest.mark.slow
+@pytest.mark.sampled("object")
 def test_own_family_needs_only_a_loss(built_in, own):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(60, 5))
@@ -249,6 +264,7 @@ def test_own_family_needs_only_a_loss(built_in, own):
         (lambda eta, y: eta.sum(), [1, 2, 3, 1], "one value per row"),
     ],
 )
+@pytest.mark.slow
 def test_response_outside_the_family(family, y, message):
     with pytest.raises((ValueError, TypeError), match=message):
         jaxreg.lasso(np.eye(4), y, 0.1, family=family)

@@ -19,6 +19,7 @@ def classes(n, p, seed=0):
 
 
 @pytest.mark.parametrize("fault", [None, "outlier", "constant in training"])
+@pytest.mark.slow
 def test_shared_hessian_gives_the_scores_of_separate_fits(fault):
     X, y = classes(300, 6)
     splits = jaxreg.KFold(4).indices(300, classes=y)
@@ -36,6 +37,7 @@ def test_shared_hessian_gives_the_scores_of_separate_fits(fault):
     assert cv.lambda_min == LAMBDAS[cv.mean.argmax()]
 
 
+@pytest.mark.slow
 def test_two_positives_in_four_folds():
     X, y = classes(40, 3)[0], np.isin(np.arange(40), [11, 12])
     for scheme, expected in [(jaxreg.KFold(4), [0, 0, 1, 1]), (jaxreg.HoldOut(0.5), [1])]:
@@ -49,6 +51,7 @@ def brier(y, chance, weights):
     return (weights * (y - chance) ** 2).sum() / weights.sum()
 
 
+@pytest.mark.slow
 def test_search_over_l1_ratio_with_own_measure():
     X, y = classes(61, 8)
     cv = jaxreg.elastic_net_cv(X, y, family="binomial", l1_ratio=[0.1, 0.9, 0.5], measure=brier)
@@ -64,6 +67,8 @@ def test_search_over_l1_ratio_with_own_measure():
 
 
 @pytest.mark.parametrize("device", ["cpu", "lockstep"])
+@pytest.mark.slow
+@pytest.mark.sampled("lockstep")
 def test_batch_equals_loop(device, request):
     def run(X, y):
         return jaxreg.lasso_cv(X, y, LAMBDAS, family="binomial", folds=4, measure="auc", keep=True)

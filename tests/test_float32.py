@@ -57,6 +57,7 @@ def test_a_batch_says_which_lambdas_are_out_of_reach(data, options):
     assert worst > 0.02  # or these data would test nothing
 
 
+@pytest.mark.slow
 def test_a_plain_call_refines_and_stays_in_float32():
     X, y = square()
     fit = jaxreg.lasso(X, y, lambda_min_ratio=1e-6)
@@ -89,6 +90,7 @@ def test_moments_cannot_refine_and_say_so():
         assert jaxreg.moments(X, y, folds=None).ols().status == jaxreg.Status.NOT_CONVERGED
 
 
+@pytest.mark.slow
 def test_moments_flag_the_scores_of_a_close_fit():
     X, noise = square()
     X, folds = X[:, :10], np.arange(100) % 3

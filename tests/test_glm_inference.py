@@ -58,6 +58,7 @@ def test_separation_agrees_with_linear_programming(family):
     assert 20 < sum(outcomes) < 80
 
 
+@pytest.mark.slow
 def test_separation_is_reported_in_every_family():
     design, y = np.zeros((N, P)), np.zeros(N)
     design[:6, 0], y[:6] = [1, 2, 3, 3, 4, 5], [0, 0, 0, 1, 1, 1]
@@ -208,6 +209,7 @@ def test_counts_without_overdispersion_get_the_poisson_fit():
     np.testing.assert_allclose(found.aic, poisson.aic + 2)
 
 
+@pytest.mark.slow
 def test_estimated_theta_has_derivatives():
     def figures(weights):
         found = fit(X, D["count"], jaxreg.NegativeBinomial(), weights)

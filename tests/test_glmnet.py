@@ -35,6 +35,7 @@ def with_neutral_options(case):
 
 
 @pytest.mark.parametrize("name", cases())
+@pytest.mark.sampled("*plain", "tall*everything", "tall-net*raw", "wide-net-everything")
 def test_path(name):
     case, lambdas = cases()[name], STORED[f"{name}/lambdas"]
     fit = jaxreg.elastic_net(
@@ -52,6 +53,8 @@ def test_path(name):
         "wide-lasso-everything",
     ],
 )
+@pytest.mark.slow
+@pytest.mark.sampled("tall-net-plain", "tall-ridge*")
 def test_automatic_grid(name):
     case = cases()[name]
     options = with_neutral_options(case) if "net" in name else case.options
@@ -64,6 +67,8 @@ def test_automatic_grid(name):
 @pytest.mark.parametrize(
     "name", ["tall-lasso-everything", "tall-net-everything_raw", "wide-lasso-everything"]
 )
+@pytest.mark.slow
+@pytest.mark.sampled("tall-net*")
 def test_first_order_solvers(name, solver):
     case, lambdas = cases()[name], STORED[f"{name}/lambdas"]
     fit = jaxreg.elastic_net(
@@ -83,6 +88,8 @@ def test_first_order_solvers(name, solver):
         ("wide-ridge-plain", "mse"),
     ],
 )
+@pytest.mark.slow
+@pytest.mark.sampled("tall*")
 def test_cross_validation(name, measure):
     case, lambdas = cases()[name], STORED[f"{name}/lambdas"]
     options = case.options | {"folds": case.folds, "measure": measure, "glmnet_scaling": True}
@@ -100,6 +107,7 @@ def assert_scores_match(cv, name, measure):
 @pytest.mark.parametrize(
     "name", [name for name, case in family_cases().items() if not case.measures]
 )
+@pytest.mark.sampled("binomial-plain", "grouped-plain", "efron-plain", "mgaussian-plain")
 def test_family_path(name):
     case = family_cases()[name]
     fit = jaxreg.elastic_net(case.X, case.y, glmnet_scaling=True, **case.options)
@@ -110,6 +118,8 @@ def test_family_path(name):
 @pytest.mark.parametrize(
     "name, measure", [(name, m) for name, case in family_cases().items() for m in case.measures]
 )
+@pytest.mark.slow
+@pytest.mark.sampled("binomial*auc", "multinomial*class", "breslow*", "poisson*deviance")
 def test_family_cross_validation(name, measure):
     case, lambdas = family_cases()[name], STORED[f"{name}/lambdas"]
     options = case.options | {"folds": case.folds, "measure": measure, "glmnet_scaling": True}

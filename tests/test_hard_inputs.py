@@ -24,6 +24,7 @@ def least_squares(X, y):
 
 
 @each_model
+@pytest.mark.slow
 def test_constant_column_under_weights(l1_ratio):
     X, y = regression(N, P)
     weights = np.r_[0, 0, np.linspace(0.1, 2, N - 2)]
@@ -54,6 +55,8 @@ def test_duplicated_and_nearly_duplicated_columns(l1_ratio, gap):
 
 
 @each_model
+@pytest.mark.slow
+@pytest.mark.sampled("0.5")
 def test_integer_weights_are_repeated_rows_and_zero_is_absent(l1_ratio):
     X, y = regression(12, 16)  # wide only until the rows are repeated
     counts = np.array([0, 1, 2, 3] * 3)
@@ -140,6 +143,7 @@ def float32_problem(kind):
 @pytest.mark.parametrize(
     "kind", ["100 + z", "million rows near 5000", "indicator", "correlation 0.999", "extreme units"]
 )
+@pytest.mark.slow
 def test_float32_is_close_to_float64(kind):
     X, y = float32_problem(kind)
     single, double = (jaxreg.lasso_cv(X.astype(t), y.astype(t), LAMBDAS) for t in ("f4", "f8"))

@@ -30,6 +30,7 @@ def report(fit, X):
 
 @pytest.mark.parametrize("device", ["cpu", "lockstep"])
 @pytest.mark.parametrize("function", [jaxreg.ols, LOGISTIC], ids=["ols", "glm"])
+@pytest.mark.slow
 def test_each_member_is_its_own_fit(function, device, request):
     Xs, ys = mixed_batch()
     ones = {"weights": np.ones(N)} | ({"offset": np.zeros(N)} if function is LOGISTIC else {})

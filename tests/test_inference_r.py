@@ -48,6 +48,7 @@ def limits(interval):
 
 
 @pytest.mark.parametrize("case", ["plain", "weighted", "origin", "aliased"])
+@pytest.mark.slow
 def test_lm(case):
     X = D["X_aliased" if case == "aliased" else "X"]
     weights = None if case == "plain" else D["weights"]
@@ -62,6 +63,7 @@ def test_lm(case):
     assert_matches(case, fit, special, 1e-8, X, brief=case in ("plain", "origin"))
 
 
+@pytest.mark.slow
 def test_hypotheses_and_diagnostics():
     X, y = D["X"], D["gaussian"]
     fit = jaxreg.ols(X, y)
@@ -125,6 +127,7 @@ def test_glm(case):
     )
 
 
+@pytest.mark.slow
 def test_theta_is_that_of_glm_nb():
     options = {"family": NegativeBinomial(), "weights": D["weights"], "offset": D["offset"]}
     smaller, fit = (jaxreg.glm(D["X"] * (np.arange(5) < k), D["count"], **options) for k in (1, 5))
@@ -132,6 +135,8 @@ def test_theta_is_that_of_glm_nb():
 
 
 @pytest.mark.parametrize("ties", ["efron", "breslow"])
+@pytest.mark.slow
+@pytest.mark.sampled("efron")
 def test_cox(ties):
     if ties == "efron":
         y, options = D["survival"][:, 1:], {"family": "cox", "offset": D["offset"]}

@@ -181,6 +181,7 @@ def test_a_separated_level_is_named_and_the_rest_is_tested():
     assert_array_equal(bands["lower"].isna(), data.g == "b")
 
 
+@pytest.mark.slow
 def test_theta_is_shown_and_held_while_terms_are_tested():
     data = DATA.assign(count=DATA["count"] ** 2)
     model = jaxreg.glm("count ~ g * x", data, jaxreg.NegativeBinomial())
@@ -222,6 +223,7 @@ def test_multinomial():
     assert_array_equal(model.predict(scale="class"), model.fitted.idxmax(axis=1))
 
 
+@pytest.mark.slow
 def test_cox():
     model = jaxreg.glm("Surv(time, event + 1) ~ x + g + strata(h)", DATA, family="cox")
     r = from_r()["cox"]

@@ -207,6 +207,7 @@ def test_many_columns_and_responses_in_several_blocks():
     np.testing.assert_allclose(fit.se, np.sqrt(np.outer(variances, rss) / 1998), atol=1e-12)
 
 
+@pytest.mark.slow
 def test_each_of_several_responses_is_its_own_fit():
     def report(y):
         fit, smaller = (jaxreg.ols(design, y, weights=WEIGHTS) for design in (X, D["X_aliased"]))

@@ -179,6 +179,7 @@ def test_bad_optimisers_and_penalties(optimizer, penalties, error, message):
         jaxreg.proximal(optimizer, penalties).init({"w": np.ones((6, 2))})
 
 
+@pytest.mark.slow
 def test_tuning_finds_the_least_held_out_error_between_grid_points():
     """In the shapes of the example, whose program it shares."""
     rng = np.random.default_rng(1)
@@ -227,6 +228,7 @@ def test_bad_tuning_options(options, error, message):
         jaxreg.tune_penalty(X, Y[:, 0], **options)
 
 
+@pytest.mark.slow
 def test_learned_penalties_example(monkeypatch):
     result = example("learned_penalties.py", "1", monkeypatch)
     grid, by_group, by_column = np.array(list(result["errors"].values()))
@@ -235,6 +237,7 @@ def test_learned_penalties_example(monkeypatch):
     assert not np.ptp(factors, axis=1).any() and factors[0, 0] < factors[2:].min()
 
 
+@pytest.mark.slow
 def test_sparse_head_example(monkeypatch):
     with jax.enable_x64(False):
         result = example("sparse_head.py", "200", monkeypatch)

@@ -47,6 +47,7 @@ def test_limits_are_scipys_on_the_same_replicates():
     assert_allclose(result.confint(0.9, "normal"), normal)
 
 
+@pytest.mark.slow
 def test_bootstrapped_paths_are_fits_to_repeated_rows_at_one_grid():
     key = jax.random.key(3)
     result = jaxreg.bootstrap(jaxreg.lasso, X, y, draws=30, key=key, n_lambdas=8)
@@ -145,6 +146,7 @@ def test_the_debiasing_step_allows_for_the_other_active_columns():
     assert_allclose(result.se, 2 / np.sqrt(left), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_debiased_intervals_cover_with_more_columns_than_rows():
     n, p, rng = 100, 150, np.random.default_rng(0)
     root = np.linalg.cholesky(0.5 + 0.5 * np.eye(p))

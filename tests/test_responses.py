@@ -20,6 +20,7 @@ def assert_columns_match(together, alone):
             assert_allclose(1.0 * got[..., j], 1.0 * want, rtol=1e-6, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_each_column_has_its_own_grid_and_choice(tmp_path):
     cv, alone = jaxreg.ridge_cv(X, Y), [jaxreg.ridge_cv(X, column) for column in Y.T]
     assert_columns_match(cv, alone)

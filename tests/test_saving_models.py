@@ -56,6 +56,7 @@ def replace_in(file, old, new):
 @pytest.mark.parametrize(
     "name", [pytest.param(x, marks=() if x in QUICK else pytest.mark.slow) for x in MODELS]
 )
+@pytest.mark.sampled("lm*", "glm theta", "lasso_cv", "ridge", "stepwise", "bootstrap", "Design")
 def test_a_model_answers_as_it_did(name, file):
     loaded = again(file, model := MODELS[name]())
     assert type(loaded) is type(model)

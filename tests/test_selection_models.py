@@ -37,6 +37,7 @@ def default_precision():
     pyplot.close("all")
 
 
+@pytest.mark.slow
 def test_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(Path(__file__).parents[1] / "examples" / "selection.py"))
@@ -109,6 +110,7 @@ def test_adaptive_estimators_agree():
     assert str(model).startswith("Adaptive lasso") and "Pilot: auto" in str(estimator.summary())
 
 
+@pytest.mark.slow
 def test_selectors_work_in_a_pipeline():
     selector = jaxreg.StabilitySelector(q=4, threshold=0.9)
     assert make_pipeline(selector).fit_transform(X, y).shape == (len(y), 3)

@@ -24,6 +24,7 @@ def quadratic_diabetes():
     return columns / np.linalg.norm(columns, axis=0), y
 
 
+@pytest.mark.slow
 def test_bic_makes_the_published_choice_on_the_diabetes_data():
     X, y = quadratic_diabetes()
     result = jaxreg.lasso_ic(X, y)
@@ -50,6 +51,7 @@ def test_bic_makes_the_published_choice_on_the_diabetes_data():
 @pytest.mark.parametrize(
     "n", [N, pytest.param(4, marks=pytest.mark.slow)], ids=["by columns", "by rows"]
 )
+@pytest.mark.slow
 def test_elastic_net_df_is_how_far_the_fit_follows_y(n):
     rows = np.random.default_rng(0).normal(size=(n, 200)) if n < N else X
     factors = np.r_[0, np.linspace(0.5, 2, rows.shape[1] - 1)]
@@ -80,6 +82,7 @@ def test_budgets_give_the_fits_of_lars():
 
 
 @pytest.mark.parametrize("case", ["relaxed", "relaxed_logistic"])
+@pytest.mark.slow
 def test_relaxed_lasso_is_glmnets(case):
     expected, logistic = from_r()[case], case != "relaxed"
     arguments = (data()["yes"], lambdas / 4) if logistic else (y, lambdas)
@@ -185,6 +188,7 @@ TWO_STAGES = {
     "case",
     ["plain", *(pytest.param(x, marks=pytest.mark.slow) for x in ("forward", "wide", "logistic"))],
 )
+@pytest.mark.sampled("plain-relaxed", "wide-adaptive", "logistic-relaxed")
 def test_derivatives_go_through_both_stages(name, case):
     rows, response, options = X, y, {}
     if case == "wide":
@@ -202,6 +206,7 @@ def test_derivatives_go_through_both_stages(name, case):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("search", [jaxreg.relaxed_lasso_cv, jaxreg.adaptive_lasso_cv])
+@pytest.mark.sampled("adaptive*")
 def test_derivatives_of_held_out_scores(search):
     def fit(X, y, weights, _):
         cv = search(X, y, lambdas / 3, weights=weights, folds=folds)

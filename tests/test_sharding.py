@@ -21,14 +21,17 @@ def run_together(*argument_lists, script="on_devices.py"):
 
 
 @pytest.mark.parametrize("check", ["rows", "batches"])
+@pytest.mark.slow
 def test_on_four_devices(check, tmp_path):
     run_together([check, tmp_path])
 
 
+@pytest.mark.slow
 def test_under_default_meshes():
     run_together([], script="on_meshes.py")
 
 
+@pytest.mark.slow
 def test_in_two_processes(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -25,6 +25,8 @@ def awkward_fits(n, p, dtype, count, **settings):
 
 @pytest.mark.parametrize("n, p", [(40, 12), (30, 45), (20, 300)])
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.5, 0.0])
+@pytest.mark.slow
+@pytest.mark.sampled("*40-12", "*20-300")
 def test_default_solver_converges_on_awkward_designs(n, p, l1_ratio):
     for fit, violation in awkward_fits(n, p, np.float64, 40, l1_ratio=l1_ratio):
         assert not fit.status.any()
@@ -32,6 +34,8 @@ def test_default_solver_converges_on_awkward_designs(n, p, l1_ratio):
 
 
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
+@pytest.mark.slow
+@pytest.mark.sampled("1.0")
 def test_float32_converges_on_awkward_designs(l1_ratio):
     for fit, violation in awkward_fits(
         40, 12, np.float32, 40, l1_ratio=l1_ratio, standardize=False
@@ -41,6 +45,7 @@ def test_float32_converges_on_awkward_designs(l1_ratio):
 
 
 @pytest.mark.parametrize("solver", SOLVERS[1:])
+@pytest.mark.slow
 def test_first_order_status_is_honest_on_awkward_designs(solver):
     converged = []
     with warnings.catch_warnings(action="ignore", category=jaxreg.ConvergenceWarning):
@@ -51,6 +56,8 @@ def test_first_order_status_is_honest_on_awkward_designs(solver):
 
 
 @pytest.mark.parametrize("n, p", [(100, 70), (25, 400)])
+@pytest.mark.slow
+@pytest.mark.sampled("100-70")
 def test_solvers_agree(n, p):
     X, y = regression(n, p)
     for l1_ratio in (0.9, 0.01):  # the second has more nonzeros than a working set holds
@@ -79,6 +86,7 @@ def test_orthogonal_design_gives_soft_thresholding():
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.slow
 def test_running_out_of_iterations_is_reported(solver):
     X, y = regression(100, 70)
     with pytest.warns(jaxreg.ConvergenceWarning, match="did not converge") as caught:

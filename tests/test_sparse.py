@@ -40,6 +40,8 @@ def assert_same(ours, dense, X, tolerance=1e-7):
 
 
 @pytest.mark.parametrize("family, p, l1_ratio", [("binomial", 12, 0.5), ("gaussian", 300, 1)])
+@pytest.mark.slow
+@pytest.mark.sampled("gaussian*")
 def test_cross_validation(family, p, l1_ratio):
     X, y = problem(60, p, family)
     options = {"family": family, "l1_ratio": l1_ratio, "folds": 3, "tol": 1e-10}
@@ -50,6 +52,7 @@ def test_cross_validation(family, p, l1_ratio):
     np.testing.assert_allclose([ours.mean, ours.se], [dense.mean, dense.se], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_wide_ridge_leave_one_out():
     X, y = problem(60, 300)
     ours, dense = (
@@ -59,6 +62,7 @@ def test_wide_ridge_leave_one_out():
     np.testing.assert_allclose(ours.mean, dense.mean, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_several_outputs():
     X, y = problem(60, 12, "multinomial")
     ours, dense = (
@@ -68,6 +72,7 @@ def test_several_outputs():
     assert_same(ours, dense, X)
 
 
+@pytest.mark.slow
 def test_too_large_for_a_hessian(monkeypatch):
     """The fit passes through a dense working set, then a sparse one, and ends on all columns."""
     monkeypatch.setattr(strategy, "_MOST_IF_SPARSE", 10)
@@ -104,6 +109,7 @@ def test_formats_agree_and_are_left_as_they_were(monkeypatch):
     assert repeated.nnz == len(halves)
 
 
+@pytest.mark.slow
 def test_gradient_in_the_stored_values():
     X, y = problem(60, 12)
     matrix = BCOO.fromdense(X)

@@ -55,6 +55,7 @@ KINDS += ["zero until late, and in two folds"]
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_ols_and_elastic_net_cv_equal_the_fits_in_memory(kind):
     X, y = awkward(kind)
     sums = gather(X, y)

@@ -265,6 +265,7 @@ def test_failed_replicates_are_left_out_whole_and_counted():
     np.testing.assert_allclose(error.variance.value, estimates[1:].var(0, ddof=1).sum())
 
 
+@pytest.mark.slow
 def test_bias_variance_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")

@@ -22,6 +22,7 @@ def subclass(parent, **methods):
 
 
 @pytest.mark.parametrize("parent", [jaxreg.Gaussian, jaxreg.Binomial, jaxreg.Gamma])
+@pytest.mark.slow
 def test_own_loss(parent):
     y = 0.1 + 0.8 * D["proportion"]
     family = subclass(parent, loss=lambda _, eta, y: jnp.exp(eta) - y * eta)()

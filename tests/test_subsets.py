@@ -50,6 +50,7 @@ def logistic_deviance(X, y):
 
 
 @pytest.mark.parametrize("method", ["exhaustive", "forward", "backward"])
+@pytest.mark.slow
 def test_every_size_is_that_of_leaps(method):
     if method == "exhaustive":
         result = jaxreg.best_subsets(X, y, weights=weights)
@@ -110,6 +111,7 @@ def test_rows_of_weight_zero_are_absent():
     assert_allclose(result.criteria.bic[2], n * np.log(2 * np.pi * np.e * rss / n) + 5 * np.log(n))
 
 
+@pytest.mark.slow
 def test_logistic_terms_move_as_in_r():
     X, y, expected = data()["factorial"], data()["crossed_yes"], from_r()["step_logistic"]
     result = jaxreg.stepwise(X, y, "both", family="binomial", start="full", **BY_TERM)
@@ -128,6 +130,7 @@ def test_both_ways_gives_up_a_proxy_as_r_does():
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
+@pytest.mark.slow
 def test_best_terms_are_those_of_brute_force(family):
     X, y = data()["factorial"], data()["crossed" if family == "gaussian" else "crossed_yes"]
     result = jaxreg.best_subsets(X, y, family=family, force="e", criterion="bic", **BY_TERM)
@@ -226,6 +229,7 @@ def traced_search():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
+@pytest.mark.sampled("gaussian")
 def test_backward_in_float32_keeps_a_nearly_collinear_pair(family):
     X, y = hard_for_float32("hidden pair")
     y = y if family == "gaussian" else np.float32(y + 30 * np.sin(np.arange(N)) > 3)

@@ -57,6 +57,8 @@ def test_batch_equals_loop(transform):
     ],
     ids=["lasso_cv", "repeated", "wide", "coordinate", "proximal_gradient"],
 )
+@pytest.mark.slow
+@pytest.mark.sampled("lasso_cv", "wide")
 def test_lockstep_batch_equals_loop(function, p, request):
     Xs, ys = batch(1, 40, p)
     on_cpu = function(Xs[0], ys[0])
@@ -66,6 +68,7 @@ def test_lockstep_batch_equals_loop(function, p, request):
 
 
 @pytest.mark.parametrize("function, operand", [(jaxreg.lasso_cv, "5x4"), (jaxreg.ols, "26x40")])
+@pytest.mark.slow
 def test_responses_on_one_x_share_its_gram_matrix(function, operand):
     (X, *_), ys = batch(5, 40, 20)
     ys[1, 3], ys[2], ys[3] = np.nan, 0.1, 1e7 + ys[3]
@@ -91,6 +94,7 @@ def test_nested_vmap_over_options():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits mappings")
+@pytest.mark.slow
 def test_old_programs_are_dropped_before_mappings_run_out(monkeypatch):
     monkeypatch.setattr(code_memory, "MOST_MAPPINGS", 0)
     counts = []

@@ -70,6 +70,7 @@ SCIKIT_LEARN = {
 
 @pytest.mark.filterwarnings("ignore:'C' was deprecated")
 @pytest.mark.parametrize("row", SCIKIT_LEARN)
+@pytest.mark.slow
 def test_scikit_learn(row):
     theirs, ours, target = SCIKIT_LEARN[row]
     assert_allclose(ours.fit(X, target).coef_, theirs.fit(X, target).coef_, atol=1e-5)

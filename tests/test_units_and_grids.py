@@ -43,6 +43,7 @@ def test_elastic_net_without_l1_is_ridge_at_lambda_over_the_sd_of_y():
     assert_allclose(fit(X, y, 0.0, weights=weights).coef, ridge.coef)
 
 
+@pytest.mark.slow
 def test_copies_of_a_response_have_its_elastic_net():
     X, y = regression(N, P)
     four = jaxreg.elastic_net(X, np.tile(y[:, None], 4), 2 * LAMBDAS, family="mgaussian")
@@ -58,6 +59,7 @@ def test_constant_column_is_fitted_without_an_intercept(value):
     assert_allclose(result.coef[2], np.linalg.lstsq(X, y)[0], atol=1e-9)
 
 
+@pytest.mark.slow
 def test_unpenalised_column_of_ones_is_an_intercept_in_every_fold():
     rng = np.random.default_rng(0)
     X = np.c_[np.ones(N), rng.normal(size=(N, 2))]
@@ -79,6 +81,7 @@ def test_grid_is_stretched_to_the_optimum_without_compiling():
     assert exact.mean.min() < 1e-9 * exact.mean.max() and not exact.still_improving
 
 
+@pytest.mark.slow
 def test_grid_that_cannot_be_stretched_says_so():
     X, y = quiet_problem(0.1)
     own = jaxreg.ridge_cv(X, y, lambda_min_ratio=1e-4)

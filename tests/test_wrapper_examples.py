@@ -31,6 +31,7 @@ matplotlib.use("agg")
         ),
     ],
 )
+@pytest.mark.slow
 def test_example(name, pictures, lines, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     with jax.enable_x64(False):

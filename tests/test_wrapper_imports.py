@@ -38,6 +38,7 @@ assert "jaxreg[sklearn]" in advice(lambda: jaxreg.LassoRegressor, "sklearn")
 """
 
 
+@pytest.mark.slow
 def test_optional_packages_load_only_when_they_are_needed(tmp_path):
     root = Path(jaxreg.__file__).parents[1]
     subprocess.run([sys.executable, "-c", SCRIPT, tmp_path / "cache"], check=True, cwd=root)
