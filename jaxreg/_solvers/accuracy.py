@@ -69,12 +69,8 @@ def by_cholesky(
     need = free * (1 + (coef != 0) + penalty.loose(lam))
     flat, hessian = hessian_over(problem, penalty, coef, need, width, own=False)
     if len(flat) < len(coef):
-        penalty, coef, free, residual = (
-            penalty.restrict(flat),
-            coef[flat],
-            free[flat],
-            residual[flat],
-        )
+        penalty = penalty.restrict(flat)
+        coef, free, residual = coef[flat], free[flat], residual[flat]
     scale = jnp.sqrt(jnp.maximum(diagonal(hessian), 0))
     if outputs > 1 and not problem.quadratic:
         # Shifting a column alike in every class changes no probability.
@@ -132,9 +128,9 @@ def checked(
     position = jnp.arange(len(lambdas), dtype=jnp.int32)
 
     def next_up(doubted: Array) -> Array:
-        return (
-            len(lambdas) - 1 - first((doubted & (solution.kkt <= tol) & ~solution.diverging)[::-1])
-        )
+        """The last such position that counts as converged, or -1."""
+        passed = (solution.kkt <= tol) & ~solution.diverging
+        return len(lambdas) - 1 - first((doubted & passed)[::-1])
 
     def climb(state: tuple[Array, Array]) -> tuple[Array, Array]:
         k, kkt = state
