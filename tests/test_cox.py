@@ -87,6 +87,7 @@ def test_concordance():
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_three_events():
     y = np.c_[Y[:, 1], np.isin(np.arange(80), [4, 5, 6])]
     events = [y[test, 1].sum() for _, test in jaxreg.KFold(4).indices(80, classes=y[:, 1])]

@@ -122,6 +122,7 @@ def test_fold_of_weight_zero_is_as_if_absent():
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_traced_labels_and_keys():
     X, y = regression(N, 5)
     labels, key = np.asarray(UNEQUAL.labels), jax.random.key(3)

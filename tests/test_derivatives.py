@@ -93,6 +93,7 @@ def test_lasso_cv_curve():
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_logistic_cv_curve_in_forward_mode():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(N, P))
@@ -142,7 +143,7 @@ def test_wide_lasso_has_no_derivative_off_its_support():
 
 @pytest.mark.parametrize("n, p", [(N, P), (20, 200)])
 @pytest.mark.slow
-@pytest.mark.sampled("20-200")
+@pytest.mark.sampled()
 def test_ridge_leave_one_out_and_gcv(n, p):
     X, y = regression(n, p)
 
@@ -169,6 +170,7 @@ def test_ridge_jacobian_on_tied_and_singular_spectra():
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_nesting_with_vmap_and_a_bad_member(caplog):
     X, y = regression(N, P)
     ys = np.stack([y, np.where(np.arange(N) == 3, np.nan, y), y[::-1]])

@@ -101,7 +101,7 @@ def test_first_order_solvers(name, solver):
     "name, l1_ratios", [("binomial", [0.9, 0.01, 0]), ("mgaussian", [0.001, 0])]
 )
 @pytest.mark.slow
-@pytest.mark.sampled("binomial*")
+@pytest.mark.sampled()
 def test_wide_data(name, l1_ratios):
     for l1_ratio in l1_ratios:
         fit = fit_and_check(
@@ -111,6 +111,7 @@ def test_wide_data(name, l1_ratios):
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_wide_multinomial_picks_single_coefficients():
     for seed in range(4):
         fit = fit_and_check("multinomial", seed, 25, 300, awkward=True, l1_ratio=0.9)
@@ -166,6 +167,7 @@ def test_flat_directions_are_not_taken_for_separation():
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_multinomial_folds_stay_accurate_at_small_lambdas():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2000, 40)) + 0.5 * rng.normal(size=(2000, 1))
@@ -175,6 +177,7 @@ def test_multinomial_folds_stay_accurate_at_small_lambdas():
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_large_counts_in_float32():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(500, 4))
@@ -186,6 +189,7 @@ def test_large_counts_in_float32():
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_a_million_rows_in_float32():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1_000_000, 3))
@@ -195,6 +199,7 @@ def test_a_million_rows_in_float32():
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_proportions_with_weights_are_repeated_rows():
     rng = np.random.default_rng(0)
     X, trials = rng.normal(size=(30, 4)), rng.integers(1, 6, 30)
@@ -236,7 +241,7 @@ def tweedie_loss(eta, y):
     ids=["object", "function"],
 )
 @pytest.mark.slow
-@pytest.mark.sampled("object")
+@pytest.mark.sampled()
 def test_own_family_needs_only_a_loss(built_in, own):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(60, 5))

@@ -20,6 +20,7 @@ def classes(n, p, seed=0):
 
 @pytest.mark.parametrize("fault", [None, "outlier", "constant in training"])
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_shared_hessian_gives_the_scores_of_separate_fits(fault):
     X, y = classes(300, 6)
     splits = jaxreg.KFold(4).indices(300, classes=y)
@@ -52,6 +53,7 @@ def brier(y, chance, weights):
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_search_over_l1_ratio_with_own_measure():
     X, y = classes(61, 8)
     cv = jaxreg.elastic_net_cv(X, y, family="binomial", l1_ratio=[0.1, 0.9, 0.5], measure=brier)
@@ -68,7 +70,7 @@ def test_search_over_l1_ratio_with_own_measure():
 
 @pytest.mark.parametrize("device", ["cpu", "lockstep"])
 @pytest.mark.slow
-@pytest.mark.sampled("lockstep")
+@pytest.mark.sampled()
 def test_batch_equals_loop(device, request):
     def run(X, y):
         return jaxreg.lasso_cv(X, y, LAMBDAS, family="binomial", folds=4, measure="auc", keep=True)

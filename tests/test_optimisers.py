@@ -229,6 +229,7 @@ def test_bad_tuning_options(options, error, message):
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_learned_penalties_example(monkeypatch):
     result = example("learned_penalties.py", "1", monkeypatch)
     grid, by_group, by_column = np.array(list(result["errors"].values()))
@@ -238,6 +239,7 @@ def test_learned_penalties_example(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_sparse_head_example(monkeypatch):
     with jax.enable_x64(False):
         result = example("sparse_head.py", "200", monkeypatch)

@@ -48,6 +48,7 @@ def test_limits_are_scipys_on_the_same_replicates():
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_bootstrapped_paths_are_fits_to_repeated_rows_at_one_grid():
     key = jax.random.key(3)
     result = jaxreg.bootstrap(jaxreg.lasso, X, y, draws=30, key=key, n_lambdas=8)
@@ -62,6 +63,7 @@ def test_bootstrapped_paths_are_fits_to_repeated_rows_at_one_grid():
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_resamples_are_tuned_on_a_grid_as_long_as_that_of_the_data():
     close = X[:, 0] + 1e-3 * np.sin(np.arange(N))
     result = jaxreg.bootstrap(jaxreg.ridge_cv, X, close, draws=10)

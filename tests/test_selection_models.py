@@ -38,6 +38,7 @@ def default_precision():
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(Path(__file__).parents[1] / "examples" / "selection.py"))
@@ -101,6 +102,7 @@ def test_relaxed_estimators_agree_and_refit_exactly():
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_adaptive_estimators_agree():
     model = jaxreg.adaptive_lasso_cv("target ~ .", PATIENTS)
     estimator = jaxreg.AdaptiveLassoRegressorCV().fit(X, y)

@@ -25,6 +25,7 @@ def quadratic_diabetes():
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_bic_makes_the_published_choice_on_the_diabetes_data():
     X, y = quadratic_diabetes()
     result = jaxreg.lasso_ic(X, y)
@@ -52,6 +53,7 @@ def test_bic_makes_the_published_choice_on_the_diabetes_data():
     "n", [N, pytest.param(4, marks=pytest.mark.slow)], ids=["by columns", "by rows"]
 )
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_elastic_net_df_is_how_far_the_fit_follows_y(n):
     rows = np.random.default_rng(0).normal(size=(n, 200)) if n < N else X
     factors = np.r_[0, np.linspace(0.5, 2, rows.shape[1] - 1)]
@@ -98,6 +100,7 @@ def test_relaxed_lasso_is_glmnets(case):
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_wide_refits_stop_three_short_of_the_rows():
     rng = np.random.default_rng(1)
     X, y = rng.normal(size=(20, 250)), rng.normal(size=20)
@@ -188,7 +191,7 @@ TWO_STAGES = {
     "case",
     ["plain", *(pytest.param(x, marks=pytest.mark.slow) for x in ("forward", "wide", "logistic"))],
 )
-@pytest.mark.sampled("plain-relaxed", "wide-adaptive", "logistic-relaxed")
+@pytest.mark.sampled("plain*")
 def test_derivatives_go_through_both_stages(name, case):
     rows, response, options = X, y, {}
     if case == "wide":
@@ -206,7 +209,7 @@ def test_derivatives_go_through_both_stages(name, case):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("search", [jaxreg.relaxed_lasso_cv, jaxreg.adaptive_lasso_cv])
-@pytest.mark.sampled("adaptive*")
+@pytest.mark.sampled()
 def test_derivatives_of_held_out_scores(search):
     def fit(X, y, weights, _):
         cv = search(X, y, lambdas / 3, weights=weights, folds=folds)

@@ -46,6 +46,7 @@ def test_float32_converges_on_awkward_designs(l1_ratio):
 
 @pytest.mark.parametrize("solver", SOLVERS[1:])
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_first_order_status_is_honest_on_awkward_designs(solver):
     converged = []
     with warnings.catch_warnings(action="ignore", category=jaxreg.ConvergenceWarning):
@@ -57,7 +58,7 @@ def test_first_order_status_is_honest_on_awkward_designs(solver):
 
 @pytest.mark.parametrize("n, p", [(100, 70), (25, 400)])
 @pytest.mark.slow
-@pytest.mark.sampled("100-70")
+@pytest.mark.sampled()
 def test_solvers_agree(n, p):
     X, y = regression(n, p)
     for l1_ratio in (0.9, 0.01):  # the second has more nonzeros than a working set holds

@@ -53,6 +53,7 @@ def test_cross_validation(family, p, l1_ratio):
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_wide_ridge_leave_one_out():
     X, y = problem(60, 300)
     ours, dense = (
@@ -63,6 +64,7 @@ def test_wide_ridge_leave_one_out():
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_several_outputs():
     X, y = problem(60, 12, "multinomial")
     ours, dense = (
@@ -73,6 +75,7 @@ def test_several_outputs():
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_too_large_for_a_hessian(monkeypatch):
     """The fit passes through a dense working set, then a sparse one, and ends on all columns."""
     monkeypatch.setattr(strategy, "_MOST_IF_SPARSE", 10)
@@ -110,6 +113,7 @@ def test_formats_agree_and_are_left_as_they_were(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_gradient_in_the_stored_values():
     X, y = problem(60, 12)
     matrix = BCOO.fromdense(X)

@@ -266,6 +266,7 @@ def test_failed_replicates_are_left_out_whole_and_counted():
 
 
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_bias_variance_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")

@@ -131,6 +131,7 @@ def test_both_ways_gives_up_a_proxy_as_r_does():
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_best_terms_are_those_of_brute_force(family):
     X, y = data()["factorial"], data()["crossed" if family == "gaussian" else "crossed_yes"]
     result = jaxreg.best_subsets(X, y, family=family, force="e", criterion="bic", **BY_TERM)

@@ -58,7 +58,7 @@ def test_batch_equals_loop(transform):
     ids=["lasso_cv", "repeated", "wide", "coordinate", "proximal_gradient"],
 )
 @pytest.mark.slow
-@pytest.mark.sampled("lasso_cv", "wide")
+@pytest.mark.sampled("lasso_cv")
 def test_lockstep_batch_equals_loop(function, p, request):
     Xs, ys = batch(1, 40, p)
     on_cpu = function(Xs[0], ys[0])

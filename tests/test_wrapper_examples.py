@@ -32,6 +32,7 @@ matplotlib.use("agg")
     ],
 )
 @pytest.mark.slow
+@pytest.mark.sampled()
 def test_example(name, pictures, lines, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     with jax.enable_x64(False):
