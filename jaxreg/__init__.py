@@ -3,102 +3,116 @@
 from typing import TYPE_CHECKING, Any
 
 from jaxreg import (
-    _estimators,
-    _families,
-    _inference,
-    _neighbours,
-    _optimisers,
-    _selection,
-    _storage,
-    _streaming,
-    _studies,
+    cv,
+    families,
+    inference,
+    io,
+    neighbours,
+    optax,
+    paths,
+    selection,
+    streaming,
+    studies,
 )
-from jaxreg._base import interchange as _interchange
-from jaxreg._base.status import ConvergenceWarning, Status
-from jaxreg._cv.result import CrossValidation
-from jaxreg._cv.schemes import (
-    ForwardInTime,
-    GroupKFold,
-    HoldOut,
-    KFold,
-    Labels,
-    LeaveOneOut,
-    LeaveQOut,
+from jaxreg._adapter import lazy as _lazy
+from jaxreg._core import interchange as _interchange, registry as _registry
+from jaxreg._core.cache import enable_compilation_cache
+from jaxreg._core.pytree import pytree, static
+from jaxreg._core.status import ConvergenceWarning, Rule, Status
+from jaxreg.cv import *
+from jaxreg.families import *
+from jaxreg.inference import *
+from jaxreg.io import *
+from jaxreg.neighbours import *
+from jaxreg.optax import *
+from jaxreg.paths import *
+from jaxreg.selection import *
+from jaxreg.streaming import *
+from jaxreg.studies import *
+
+__version__ = "0.1.0"
+
+__all__ = ["ConvergenceWarning", "Rule", "Status", "enable_compilation_cache", "pytree", "static"]
+__all__ += cv.__all__
+__all__ += families.__all__
+__all__ += inference.__all__
+__all__ += io.__all__
+__all__ += neighbours.__all__
+__all__ += optax.__all__
+__all__ += paths.__all__
+__all__ += selection.__all__
+__all__ += streaming.__all__
+__all__ += studies.__all__
+
+_interchange.register(_registry.classes())
+io.catalogue.MODELS.update(
+    describe=lambda model: _lazy.load("models.saving.models", "describe")(model),
+    restore=lambda kind, fields: _lazy.load("models.saving.models", "restore")(kind, fields),
 )
-from jaxreg._estimators import dispatch as _dispatch, lazy as _lazy
-from jaxreg._estimators.cache import enable_compilation_cache
-from jaxreg._estimators.dispatch import (
-    anova,
-    elastic_net,
-    elastic_net_cv,
-    glm,
-    lasso,
-    lasso_cv,
-    ridge,
-    ridge_cv,
-)
-from jaxreg._families import *  # noqa: F403
-from jaxreg._inference import *  # type: ignore[assignment]  # noqa: F403
-from jaxreg._neighbours import *  # noqa: F403
-from jaxreg._optimisers import *  # noqa: F403
-from jaxreg._path.result import Path, RidgePath
-from jaxreg._path.survival import BaselineHazard, baseline_hazard
-from jaxreg._selection import *  # noqa: F403
-from jaxreg._storage import *  # noqa: F403
-from jaxreg._storage import catalogue as _catalogue
-from jaxreg._streaming import *  # noqa: F403
-from jaxreg._studies import *  # noqa: F403
 
-__all__ = [
-    "BaselineHazard",
-    "ConvergenceWarning",
-    "CrossValidation",
-    "ForwardInTime",
-    "GroupKFold",
-    "HoldOut",
-    "KFold",
-    "Labels",
-    "LeaveOneOut",
-    "LeaveQOut",
-    "Path",
-    "RidgePath",
-    "Status",
-    "baseline_hazard",
-    "elastic_net",
-    "elastic_net_cv",
-    "enable_compilation_cache",
-    "lasso",
-    "lasso_cv",
-    "ridge",
-    "ridge_cv",
-]
-__all__ += _families.__all__
-__all__ += _inference.__all__
-__all__ += _neighbours.__all__
-__all__ += _optimisers.__all__
-__all__ += _selection.__all__
-__all__ += _storage.__all__
-__all__ += _streaming.__all__
-__all__ += _studies.__all__
+# Here, but not in their own packages, these also take a formula and a data frame.
+anova = _lazy.taking_formulas(inference.anova, "models.api")
+glm = _lazy.taking_formulas(inference.glm, "models.api")
+elastic_net = _lazy.taking_formulas(paths.elastic_net, "models.api")
+lasso = _lazy.taking_formulas(paths.lasso, "models.api")
+ridge = _lazy.taking_formulas(paths.ridge, "models.api")
+elastic_net_cv = _lazy.taking_formulas(cv.elastic_net_cv, "models.api")
+lasso_cv = _lazy.taking_formulas(cv.lasso_cv, "models.api")
+ridge_cv = _lazy.taking_formulas(cv.ridge_cv, "models.api")
+for _name in selection.__all__:
+    if _name.islower() and _name != "adaptive_weights":
+        globals()[_name] = _lazy.taking_formulas(globals()[_name], "models.selection.api")
 
-# The imports of * above bring the forms for arrays alone.
-anova, glm = _dispatch.anova, _dispatch.glm  # noqa: F811
-globals().update(_dispatch.exported(globals(), __all__))
-_interchange.register(_catalogue.classes())
+# The module of each name that needs an optional package. It is imported when the name is read.
+_LAZY = {
+    "lm": "models.api",
+    "model_matrix": "formula.design",
+    "Design": "formula.design",
+    "LinearModel": "models.linear",
+    "GeneralizedLinearModel": "models.generalized",
+    "PathModel": "models.penalised",
+    "CrossValidatedModel": "models.penalised",
+    "Summary": "summary.report",
+    **dict.fromkeys(["OLSRegressor", "GLMRegressor", "GLMClassifier"], "sklearn.unpenalised"),
+    **{
+        f"{penalty}{task}{suffix}": module
+        for penalty in ("Lasso", "Ridge", "ElasticNet")
+        for task in ("Regressor", "Classifier")
+        for suffix, module in [("", "sklearn.penalised"), ("CV", "sklearn.cross_validated")]
+    },
+    "SubsetModel": "models.selection.subsets",
+    **dict.fromkeys(["CriteriaModel", "RelaxedModel"], "models.selection.paths"),
+    **dict.fromkeys(
+        ["BootstrapTable", "DebiasedTable", "FrequencyTable"], "models.selection.tables"
+    ),
+    "StabilitySelector": "sklearn.selection",
+    **{
+        name.format(task): "sklearn.selection"
+        for name in ("Stepwise{}", "BestSubsets{}", "AdaptiveLasso{}CV", "RelaxedLasso{}CV")
+        for task in ("Regressor", "Classifier")
+    },
+}
 
-# These need optional packages. They load when first used, and so are no part of `__all__`.
 if TYPE_CHECKING:
-    from jaxreg._estimators.formulas.design import Design as Design, model_matrix as model_matrix
-    from jaxreg._estimators.models.api import lm as lm
-    from jaxreg._estimators.models.generalized import (
-        GeneralizedLinearModel as GeneralizedLinearModel,
-    )
-    from jaxreg._estimators.models.linear import LinearModel as LinearModel
-    from jaxreg._estimators.models.penalised import (
+    from jaxreg.formula.design import Design as Design, model_matrix as model_matrix
+    from jaxreg.models.api import lm as lm
+    from jaxreg.models.generalized import GeneralizedLinearModel as GeneralizedLinearModel
+    from jaxreg.models.linear import LinearModel as LinearModel
+    from jaxreg.models.penalised import (
         CrossValidatedModel as CrossValidatedModel,
         PathModel as PathModel,
     )
-    from jaxreg._estimators.scikit.cross_validated import (
+    from jaxreg.models.selection.paths import (
+        CriteriaModel as CriteriaModel,
+        RelaxedModel as RelaxedModel,
+    )
+    from jaxreg.models.selection.subsets import SubsetModel as SubsetModel
+    from jaxreg.models.selection.tables import (
+        BootstrapTable as BootstrapTable,
+        DebiasedTable as DebiasedTable,
+        FrequencyTable as FrequencyTable,
+    )
+    from jaxreg.sklearn.cross_validated import (
         ElasticNetClassifierCV as ElasticNetClassifierCV,
         ElasticNetRegressorCV as ElasticNetRegressorCV,
         LassoClassifierCV as LassoClassifierCV,
@@ -106,7 +120,7 @@ if TYPE_CHECKING:
         RidgeClassifierCV as RidgeClassifierCV,
         RidgeRegressorCV as RidgeRegressorCV,
     )
-    from jaxreg._estimators.scikit.penalised import (
+    from jaxreg.sklearn.penalised import (
         ElasticNetClassifier as ElasticNetClassifier,
         ElasticNetRegressor as ElasticNetRegressor,
         LassoClassifier as LassoClassifier,
@@ -114,16 +128,7 @@ if TYPE_CHECKING:
         RidgeClassifier as RidgeClassifier,
         RidgeRegressor as RidgeRegressor,
     )
-    from jaxreg._estimators.scikit.unpenalised import (
-        GLMClassifier as GLMClassifier,
-        GLMRegressor as GLMRegressor,
-        OLSRegressor as OLSRegressor,
-    )
-    from jaxreg._estimators.selection.paths import (
-        CriteriaModel as CriteriaModel,
-        RelaxedModel as RelaxedModel,
-    )
-    from jaxreg._estimators.selection.scikit import (
+    from jaxreg.sklearn.selection import (
         AdaptiveLassoClassifierCV as AdaptiveLassoClassifierCV,
         AdaptiveLassoRegressorCV as AdaptiveLassoRegressorCV,
         BestSubsetsClassifier as BestSubsetsClassifier,
@@ -134,20 +139,19 @@ if TYPE_CHECKING:
         StepwiseClassifier as StepwiseClassifier,
         StepwiseRegressor as StepwiseRegressor,
     )
-    from jaxreg._estimators.selection.subsets import SubsetModel as SubsetModel
-    from jaxreg._estimators.selection.tables import (
-        BootstrapTable as BootstrapTable,
-        DebiasedTable as DebiasedTable,
-        FrequencyTable as FrequencyTable,
+    from jaxreg.sklearn.unpenalised import (
+        GLMClassifier as GLMClassifier,
+        GLMRegressor as GLMRegressor,
+        OLSRegressor as OLSRegressor,
     )
-    from jaxreg._estimators.summaries.report import Summary as Summary
+    from jaxreg.summary.report import Summary as Summary
 else:
 
     def __getattr__(name: str) -> Any:
-        if name not in _estimators.LAZY:
+        if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return globals().setdefault(name, _lazy.load(_estimators.LAZY[name], name))
+        return globals().setdefault(name, _lazy.load(_LAZY[name], name))
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_estimators.LAZY})
+    return sorted({*globals(), *_LAZY})

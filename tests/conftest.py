@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 import jax
 import pytest
 
-from jaxreg._base import code_memory, control
+from jaxreg._core import control, program
 
 jax.config.update("jax_enable_x64", True)
 
@@ -26,7 +26,7 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(autouse=True)
 def room_to_compile():
     """jaxreg frees its own programs, but the tests compile many around them."""
-    if code_memory.mappings() > code_memory.MOST_MAPPINGS:
+    if program.mappings() > program.MOST_MAPPINGS:
         jax.clear_caches()
         gc.collect()
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxreg
-from jaxreg._cv.ranking import concordance
+from jaxreg.cv.measures import concordance
 
 STORED = json.loads((Path(__file__).parent / "reference" / "coxph.json").read_text())
 X, GROUP, WEIGHTS, OFFSET = (np.array(STORED[name]) for name in ("X", "group", "weights", "offset"))

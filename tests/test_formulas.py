@@ -12,7 +12,7 @@ from formula_cases import MATRICES, from_r, new, training
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxreg import model_matrix
-from jaxreg._estimators.formulas import terms
+from jaxreg.formula import terms
 
 DATA = training()
 MANY = [f"x{k}" for k in range(21)]

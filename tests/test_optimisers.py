@@ -12,7 +12,7 @@ from compilations import compilations, quick_compiles  # noqa: F401
 
 import jaxreg
 from jaxreg import Penalty
-from jaxreg._optimisers.tuning import _Validation
+from jaxreg.optax.tuning import _Validation
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(100, 6)) * [1, 2, 0.5, 1, 1, 3]

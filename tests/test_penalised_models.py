@@ -12,7 +12,7 @@ from formula_cases import new, training
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxreg
-from jaxreg._estimators.folds import Padded
+from jaxreg._adapter.folds import Padded
 
 DATA = training()
 FORMULA = "y ~ g * x + z + gap + h"

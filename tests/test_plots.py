@@ -15,8 +15,8 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import jaxreg
-from jaxreg._estimators.plots.labels import name_columns, name_rows
-from jaxreg._inference.roc import roc
+from jaxreg.inference.roc import roc
+from jaxreg.plot.labels import name_columns, name_rows
 
 matplotlib.use("agg")
 DATA = training()

@@ -9,7 +9,7 @@ from scipy import stats
 from selection_cases import N, P, data, from_r, least_squares
 
 import jaxreg
-from jaxreg._selection.stability import _bound
+from jaxreg.selection.stability import _bound
 
 X, y = data()["X"], data()["y"]
 

@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 
 import jaxreg
-from jaxreg._base.pytree import pytree, static
-from jaxreg._storage import replacing
+from jaxreg._core import registry
+from jaxreg._core.pytree import pytree, static
+from jaxreg.io import replacing
 
 SAVED = Path(__file__).parent / "reference" / "saved"
 
@@ -168,9 +169,9 @@ def test_a_new_exported_class_and_a_new_field_with_a_default_need_no_edit(file, 
         value: float
         extra: int = 7
 
-    monkeypatch.setattr(jaxreg, "Novel", Old, raising=False)
+    monkeypatch.setitem(registry._RECORDS, "Novel", Old)
     jaxreg.save(file, Old(1.5))
-    monkeypatch.setattr(jaxreg, "Novel", New)
+    monkeypatch.setitem(registry._RECORDS, "Novel", New)
     assert jaxreg.load(file) == New(1.5, 7)
 
 

@@ -16,8 +16,8 @@ from saved_models import DATA, FORMULA, MODELS, NEW, assert_same_answers, main_n
 from scipy import special
 
 import jaxreg
-from jaxreg._estimators import padding
-from jaxreg._estimators.saving.models import _KINDS
+from jaxreg._adapter import padding
+from jaxreg.models.saving.models import _KINDS
 
 STORED = sorted((Path(__file__).parent / "reference" / "saved" / "models").glob("*.npz"))
 QUICK = ("Design", "lm clustered", "lasso_cv")

@@ -15,9 +15,9 @@ from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import check_estimator
 
 import jaxreg
-from jaxreg._estimators import LAZY
-from jaxreg._estimators.padding import Sample
-from jaxreg._estimators.scikit.splitters import as_scheme
+from jaxreg import _LAZY as LAZY
+from jaxreg._adapter.padding import Sample
+from jaxreg.sklearn.splitters import as_scheme
 
 DATA = training()
 X, y = DATA[["x", "z", "u", "w", "k"]], DATA.y

@@ -16,8 +16,8 @@ from sklearn.datasets import load_diabetes
 from sklearn.pipeline import make_pipeline
 
 import jaxreg
-from jaxreg._estimators.selection.subsets import structure
-from jaxreg._selection.subsets.terms import make_terms
+from jaxreg.models.selection.subsets import structure
+from jaxreg.selection.subsets.terms import make_terms
 
 matplotlib.use("agg")
 

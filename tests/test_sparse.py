@@ -8,9 +8,9 @@ from jax.experimental.sparse import BCOO, BCSR
 from problems import response_for
 
 import jaxreg
-from jaxreg._base import packed, sparse
-from jaxreg._model import sparse_design
-from jaxreg._path import strategy
+from jaxreg._core import packed, sparse
+from jaxreg.paths import strategy
+from jaxreg.problems import sparse_design
 
 LAMBDAS = np.array([0.3, 0.1, 0.03])
 

@@ -9,7 +9,7 @@ import pytest
 from compilations import compilations, quick_compiles  # noqa: F401
 
 import jaxreg
-from jaxreg._streaming import reading
+from jaxreg.streaming import reading
 
 N, P = 700, 5
 rng = np.random.default_rng(0)

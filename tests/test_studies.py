@@ -9,7 +9,7 @@ import pytest
 from compilations import compilations, quick_compiles  # noqa: F401
 
 import jaxreg
-from jaxreg._studies import api, engine
+from jaxreg.studies import api, engine
 
 KEY = jax.random.key(0)
 rng = np.random.default_rng(0)

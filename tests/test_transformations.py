@@ -12,7 +12,7 @@ from problems import regression
 
 import jaxreg
 from jaxreg import Status
-from jaxreg._base import code_memory
+from jaxreg._core import program
 
 
 def batch(count, n, p):
@@ -96,13 +96,13 @@ def test_nested_vmap_over_options():
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits mappings")
 @pytest.mark.slow
 def test_old_programs_are_dropped_before_mappings_run_out(monkeypatch):
-    monkeypatch.setattr(code_memory, "MOST_MAPPINGS", 0)
+    monkeypatch.setattr(program, "MOST_MAPPINGS", 0)
     counts = []
     for n in (11, 12, 13):
         jaxreg.lasso(*regression(n, 3))
-        counts.append(code_memory.mappings())
-    code_memory.make_room()
-    one_program = counts[2] - code_memory.mappings()
+        counts.append(program.mappings())
+    program.make_room()
+    one_program = counts[2] - program.mappings()
     assert one_program > 50 and counts[2] - counts[1] < one_program / 2
 
 

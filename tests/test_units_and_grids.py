@@ -94,7 +94,7 @@ def test_grid_that_cannot_be_stretched_says_so():
 
 
 def test_stretching_is_bounded(monkeypatch):
-    monkeypatch.setattr("jaxreg._path.extension._STRETCHES", (0.5,))
+    monkeypatch.setattr("jaxreg.paths.run._STRETCHES", (0.5,))
     with pytest.warns(jaxreg.ConvergenceWarning, match="smallest lambda of the grid"):
         assert jaxreg.ridge_cv(*quiet_problem(0.1)).still_improving
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import jaxreg
-from jaxreg._estimators import LAZY
+from jaxreg import _LAZY as LAZY
 
 SCRIPT = """
 import sys

@@ -1,0 +1,1 @@
+"""Call the functional layer on padded samples, in float64."""

@@ -1,0 +1,137 @@
+"""Control flow that suits the device.
+
+A CPU solves the problems of a batch one after another, so that each stays in cache and stops when
+it is done. An accelerator advances all of them in lockstep. Solvers are written once, for one
+problem, and get either behaviour from the functions here.
+"""
+
+import contextvars
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap, sequential_vmap
+from jax.extend.core import Jaxpr
+
+from jaxreg._core.inputs import is_symbolic
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+_together = contextvars.ContextVar("together", default=False)
+_differentiating = contextvars.ContextVar("differentiating", default=False)
+
+
+def on_cpu() -> bool:
+    """This affects speed only, never results."""
+    return jax.default_backend() == "cpu"
+
+
+def lockstep() -> bool:
+    """Whether the code being traced is for a batch that advances together, or may be."""
+    return _together.get() or differentiating() or not on_cpu()
+
+
+def differentiating() -> bool:
+    """Whether the code being traced will be differentiated, and so must have no open loops."""
+    return _differentiating.get()
+
+
+def _traced_with(flag: contextvars.ContextVar[bool], value: bool, function: F) -> F:
+    def call(*args: Any) -> Any:
+        token = flag.set(value)
+        try:
+            return function(*args)
+        finally:
+            flag.reset(token)
+
+    return cast(F, call)
+
+
+def for_derivatives(function: F) -> F:
+    return _traced_with(_differentiating, True, function)
+
+
+def for_values(function: F) -> F:
+    return _traced_with(_differentiating, False, function)
+
+
+def constant(function: Callable[[], T]) -> T:
+    """`function()` in its quickest form, which has no derivatives."""
+    if not differentiating():
+        return function()
+    alone = for_values(_traced_with(_together, False, function))
+    program, shapes = jax.make_jaxpr(alone, return_shape=True)()
+    # JAX keeps `run`, so it gets a copy of the program that holds no traced constants.
+    own = program.jaxpr
+    jaxpr = Jaxpr(own.constvars, own.invars, own.outvars, own.eqns, own.effects, own.debug_info)
+    run = per_problem(lambda consts: jax.core.eval_jaxpr(jaxpr, consts))
+    results = run(lax.stop_gradient(program.consts))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def recomputed(function: F) -> F:
+    """Have reverse mode run `function` again, rather than keep what it works out on the way."""
+    return cast(F, jax.checkpoint(function, prevent_cse=False)) if differentiating() else function
+
+
+def in_lockstep(function: F, axis_name: str) -> F:
+    """`vmap(function)`, advancing together on any device."""
+    return cast(F, jax.vmap(_traced_with(_together, True, function), axis_name=axis_name))
+
+
+def per_problem(function: F) -> F:
+    """On a CPU, make `vmap(function)` a loop. `function` must not close over batched values."""
+    if not on_cpu():
+        return function
+    return cast(F, sequential_vmap(_traced_with(_together, False, function)))
+
+
+def each(function: Callable[[Array], T], stack: Array, entries: int = 1) -> T:
+    """`vmap(function)(stack)` in bounded memory, when one call works on `entries` numbers."""
+    most = 1 if is_symbolic(entries) else max((2**20 if on_cpu() else 2**26) // entries, 1)
+    function = recomputed(_traced_with(_together, True, function))
+    if len(stack) <= most:
+        return jax.vmap(function)(stack)
+    # Batches of equal size compile once.
+    n_batches = -(-len(stack) // most)
+    size = -(-len(stack) // n_batches)
+    padded = jnp.take(stack, jnp.arange(n_batches * size), axis=0, mode="clip")
+    results = lax.map(function, padded, batch_size=size)
+    return jax.tree.map(lambda values: values[: len(stack)], results)
+
+
+@custom_vmap
+def any_in_batch(flag: Array) -> Array:
+    """`flag` itself, or under `vmap` whether it holds for any member."""
+    return flag
+
+
+@any_in_batch.def_vmap
+def _(_size: int, _batched: Any, flags: Array) -> tuple[Array, bool]:
+    return any_in_batch(flags.any(0)), False
+
+
+def while_any(unfinished: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
+    """A `while_loop` whose `step` must leave the results of a finished problem as they are.
+
+    A batch then shares one predicate, which spares JAX a select over the whole state per step.
+    """
+    return lax.while_loop(lambda state: any_in_batch(unfinished(state)), step, state)
+
+
+def once_if(condition: Array, update: Callable[[T], T], state: T) -> T:
+    """Apply `update` if any member of a batch meets `condition`.
+
+    This is a loop of at most one turn because `lax.cond` copies the buffers that it passes on.
+    """
+    if differentiating():
+        return lax.cond(any_in_batch(condition), recomputed(update), lambda state: state, state)
+    return lax.while_loop(
+        lambda carry: carry[0],
+        lambda carry: (~carry[0], update(carry[1])),
+        (any_in_batch(condition), state),
+    )[1]

@@ -1,0 +1,81 @@
+"""Array primitives that are more exact or quicker than their plain JAX forms."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """`a @ b` at full precision: by default GPUs round float32 operands to three digits."""
+    return jnp.matmul(a, b, precision="highest")
+
+
+def cross(a: Array, b: Array) -> Array:
+    """`a.T @ b`, with the transpose made first, which XLA's CPU product runs faster on."""
+    return matmul(once(a.T), b)
+
+
+def eps(x: Array) -> float:
+    return float(jnp.finfo(x.dtype).eps)
+
+
+def ratio(numerator: Array | float, denominator: Array) -> Array:
+    """The quotient, or 0 where the denominator is 0."""
+    zero = denominator == 0
+    return jnp.where(zero, 0, numerator / jnp.where(zero, 1, denominator))
+
+
+@jax.custom_jvp
+def square_root(x: Array) -> Array:
+    """With a slope of 0 at 0, where an infinite one would make every derivative NaN."""
+    return jnp.sqrt(x)
+
+
+square_root.defjvps(lambda tangent, root, _: tangent * ratio(0.5, root))
+
+
+def nan_if(bad: Array, values: Array) -> Array:
+    """NaN if `bad`, in the derivatives too."""
+    return values * jnp.where(bad, jnp.nan, 1).astype(values.dtype)
+
+
+def present(weights: Array) -> Array:
+    """The same weights. A row of weight 0 is absent from the derivatives too."""
+    return jnp.where(weights == 0, 0, weights)
+
+
+def entry(x: Array, index: Array) -> Array:
+    """`x[index]` for an index known to be valid, without the code that wraps negative ones."""
+    return lax.dynamic_index_in_dim(x, index, keepdims=False, allow_negative_indices=False)
+
+
+def with_entry(x: Array, index: Array, value: Array) -> Array:
+    """`x.at[index].set(value)` as an update in place rather than a scatter."""
+    return lax.dynamic_update_index_in_dim(x, value, index, 0, allow_negative_indices=False)
+
+
+def diagonal(matrix: Array) -> Array:
+    return matrix.ravel()[:: len(matrix) + 1]
+
+
+def bits(x: Array) -> Array:
+    """The bit pattern of |x|. These integers sort as the floats do, with NaN on top."""
+    return lax.bitcast_convert_type(jnp.abs(x), np.dtype(f"int{8 * x.dtype.itemsize}"))
+
+
+def clip(x: Array, low: Array | float, high: Array | float) -> Array:
+    """`jnp.clip` in a third of the instructions, as it does not look for NaN in the limits."""
+    return jnp.where(x < low, low, jnp.where(x > high, high, x))
+
+
+def once(x: Array) -> Array:
+    """Have `x` computed once. XLA would recompute it for each entry that it is broadcast to."""
+    return lax.optimization_barrier(x)
+
+
+def power_of_two(x: Array) -> Array:
+    """The power of two just below |x|. Scaling by it is exact, and its inverse is normal."""
+    info = jnp.finfo(x.dtype)
+    exponent = bits(jnp.clip(jnp.abs(x), info.tiny, info.max / 8)) >> info.nmant
+    return lax.bitcast_convert_type(exponent << info.nmant, x.dtype)

@@ -1,0 +1,214 @@
+"""Run a pure function in the best way for the call: plain, under `vmap`, or inside a trace.
+
+On a CPU each program takes about a thousand. Linux allows 65,530 by default, and XLA crashes the
+process when it gets no more, which would be after some 70 different shapes.
+"""
+
+import functools
+import gc
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+from jax.extend.core import find_top_trace
+
+from jaxreg._core import control, implicit, shards
+from jaxreg._core.inputs import any_traced, as_dtype
+from jaxreg._core.modes import under_default_modes
+from jaxreg._core.numeric import entry, once
+from jaxreg._core.status import Status
+
+MOST_MAPPINGS = 40_000
+_MAPPINGS = Path("/proc/self/maps")
+_evictable: list[Any] = []
+
+
+def evictable(jitted: Any) -> Any:
+    """Let `make_room` drop what `jitted` has compiled."""
+    _evictable.append(jitted)
+    return jitted
+
+
+def mappings() -> int:
+    return _MAPPINGS.read_bytes().count(b"\n") if _MAPPINGS.exists() else 0
+
+
+def make_room() -> None:
+    """If mappings run short, drop jaxreg's programs. They compile again when next called."""
+    if mappings() > MOST_MAPPINGS:
+        for jitted in _evictable:
+            jitted.clear_cache()
+        gc.collect()
+
+
+R = TypeVar("R")
+
+# These compile a sixth sooner and run no slower. JAX takes options for outermost programs only.
+CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+# XLA spreads the products of a larger problem over the cores by itself.
+_MOST_ENTRIES_PER_THREAD = 2**22
+
+_probe = jax.jit(lambda: 0)
+with jax.core.eval_context():
+    _NO_TRACE = find_top_trace(())
+
+
+def is_transformed() -> bool:
+    """Whether any transformation is under way, even one that the arguments at hand escape."""
+    return find_top_trace(()) is not _NO_TRACE
+
+
+def is_plain_call(*args: Any) -> bool:
+    """Whether the arguments are concrete, and no `jit` or loop is being traced around the call."""
+    return not any_traced(args) and not any_traced(_probe())
+
+
+def mended_if_need_be(fit: Callable[[bool], Any], hopeful: bool) -> Any:
+    """`fit(mend)`. Code for rare repairs is up to half of the compile time, so a `hopeful` plain
+    call first tries without it.
+    """
+    if hopeful:
+        result = fit(False)
+        if not (np.asarray(result.status) == Status.NOT_CONVERGED).any():
+            return result
+    return fit(True)
+
+
+class Program(Generic[R]):
+    """A jitted `function` of pytrees. On a CPU, `vmap` over concrete arrays uses every core."""
+
+    def __init__(
+        self,
+        function: Callable[..., R],
+        *,
+        differentiable: bool = False,
+        share: Callable[..., Any] | None = None,
+        at_once: Callable[..., R | None] | None = None,
+    ) -> None:
+        """
+        Args:
+            differentiable: Whether `function` has derivatives when `control.differentiating()`.
+            share: Does the work that a batch has in common. It takes a flag for each leaf that is
+                batched, then the arguments, and returns new flags and arguments, or None.
+            at_once: Takes the same, and returns the results of the whole batch, or None.
+        """
+
+        def noting_trace(*args: Any) -> R:
+            self._compiled_lately = True
+            return function(*args)
+
+        for_values = control.for_values(noting_trace)
+
+        def opaque(args: Any) -> Any:
+            # XLA would take minutes to fold the data that a `jit` closes over, as constants.
+            return jax.tree.map(once, args)
+
+        def for_any_batch(*args: Any) -> R:
+            return control.per_problem(for_values)(*opaque(args))
+
+        def for_span(start: Array, args: Any, length: int, batched: tuple[bool, ...]) -> R:
+            leaves, structure = jax.tree.flatten(args)
+
+            def member(k: Array) -> R:
+                own = [entry(x, k) if each else x for x, each in zip(leaves, batched, strict=True)]
+                return self._nested(*jax.tree.unflatten(structure, own))  # traced already
+
+            return lax.map(member, start + jnp.arange(length, dtype=jnp.int32))
+
+        self._differentiable, self._compiled_lately = differentiable, False
+        self._share, self._at_once = share, at_once
+        self._nested = evictable(jax.jit(for_any_batch))
+        self._outermost = evictable(jax.jit(for_values, compiler_options=CPU_OPTIONS))
+        self._span = evictable(
+            jax.jit(for_span, static_argnums=(2, 3), compiler_options=CPU_OPTIONS)
+        )
+        self._for_derivatives = evictable(
+            jax.jit(lambda *args: control.for_derivatives(noting_trace)(*opaque(args)))
+        )
+        batchable = custom_vmap(self._nested)
+        batchable.def_vmap(self._batch)
+        self._transformable = jax.custom_jvp(lambda *args: batchable(*args))
+        self._transformable.defjvp(self._jvp, symbolic_zeros=True)
+
+    def __call__(self, *args: Any) -> R:
+        if self._compiled_lately:  # counting the mappings takes too long for every call
+            self._compiled_lately = False
+            make_room()
+        if not is_plain_call(args):
+            return self._transformable(*args)
+        args = shards.adopt(args)
+        return self._outermost(*args) if control.on_cpu() else self._nested(*args)
+
+    @under_default_modes
+    def _jvp(self, primals: tuple[Any, ...], tangents: Any) -> tuple[R, R]:
+        if not self._differentiable:
+            # Forward mode would otherwise run through a solver's loops and give a wrong number.
+            raise NotImplementedError(
+                "This function has no derivatives. Wrap its inputs in jax.lax.stop_gradient."
+            )
+        return implicit.jvp(self._for_derivatives, primals, tangents)
+
+    @under_default_modes
+    def _batch(self, size: int, batched: list[Any], *args: Any) -> tuple[R, Any]:
+        result = self._at_once(batched, *args) if self._at_once else None
+        if result is None:
+            shared = self._share(batched, *args) if self._share else None
+            batched, args = shared or (batched, args)
+            result = self._one_by_one(size, batched, args, light=bool(shared))
+        return result, jax.tree.map(lambda _: True, result)
+
+    def _one_by_one(self, size: int, batched: list[Any], args: tuple[Any, ...], light: bool) -> R:
+        """A batch is `light` if its members make no large products of their own."""
+        leaves, flags = jax.tree.leaves(args), tuple(jax.tree.leaves(batched))
+        threads = 1
+        # Programs that span devices could deadlock if two threads started them.
+        if control.on_cpu() and is_plain_call(args) and shards.on_one_device(args):
+            entries = max(
+                x.size // max(size, 1) if each else x.size
+                for x, each in zip(leaves, flags, strict=True)
+            )
+            threads = min(cores(), size) if light or entries <= _MOST_ENTRIES_PER_THREAD else 1
+        if threads > 1:
+            # XLA runs a program's loops on one core, but it runs programs from two threads at once.
+            length = -(-size // threads)
+            args = jax.device_put(jax.tree.map(_aligned, args))
+            starts = [jnp.int32(min(start, size - length)) for start in range(0, size, length)]
+            compiled = self._span.lower(starts[0], args, length, flags).compile()
+            x64 = jax.enable_x64.value
+
+            def span(start: Array) -> R:
+                with jax.enable_x64(x64):  # a caller's scope does not reach other threads
+                    return jax.block_until_ready(compiled(start, args))
+
+            with ThreadPoolExecutor(threads) as pool:
+                parts = list(pool.map(span, starts))
+            return _join(parts, size)
+        axes = jax.tree.map(lambda each: 0 if each else None, tuple(batched))
+        return jax.vmap(self._nested, in_axes=axes)(*args)
+
+
+def _aligned(x: Any) -> Any:
+    """`vmap` hides a NumPy batch from the argument checks, which would have aligned it."""
+    return as_dtype(x, x.dtype) if isinstance(x, np.ndarray) else x
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _join(parts: list[R], size: int) -> R:
+    """Concatenate spans of equal length, the last of which may overlap the one before."""
+
+    def join(*spans: Array) -> Array:
+        overlap = sum(map(len, spans)) - size
+        return jnp.concatenate([*spans[:-1], spans[-1][overlap:]])
+
+    return jax.tree.map(join, *parts)

@@ -1,1 +1,0 @@
-"""Cross-validation: schemes, held-out scores and the choice of lambda."""

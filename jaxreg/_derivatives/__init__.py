@@ -1,1 +1,0 @@
-"""How a penalised fit moves with its problem, whichever solver found it."""

@@ -1,1 +1,0 @@
-"""The path driver and the functions that fit one path."""

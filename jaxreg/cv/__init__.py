@@ -1,0 +1,40 @@
+"""Cross-validation: schemes, held-out scores and the choice of lambda."""
+
+from jaxreg._core.registry import publish
+from jaxreg.cv.api import elastic_net_cv, lasso_cv, ridge_cv
+from jaxreg.cv.result import CrossValidation
+from jaxreg.cv.schemes import (
+    ForwardInTime,
+    GroupKFold,
+    HoldOut,
+    KFold,
+    Labels,
+    LeaveOneOut,
+    LeaveQOut,
+)
+
+__all__ = [
+    "CrossValidation",
+    "ForwardInTime",
+    "GroupKFold",
+    "HoldOut",
+    "KFold",
+    "Labels",
+    "LeaveOneOut",
+    "LeaveQOut",
+    "elastic_net_cv",
+    "lasso_cv",
+    "ridge_cv",
+]
+publish(
+    globals(),
+    as_they_are={
+        "ForwardInTime",
+        "GroupKFold",
+        "HoldOut",
+        "KFold",
+        "Labels",
+        "LeaveOneOut",
+        "LeaveQOut",
+    },
+)

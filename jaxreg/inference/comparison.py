@@ -1,0 +1,135 @@
+"""Tests between nested models."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxreg._core import inputs
+from jaxreg._core.numeric import eps
+from jaxreg.inference.fit import Fit
+from jaxreg.inference.glm_fit import GLMFit
+from jaxreg.inference.linear_fit import LinearFit
+from jaxreg.inference.reports import Anova, HypothesisTest
+
+
+def estimates_theta(fit: Fit) -> bool:
+    return getattr(fit, "theta_se", None) is not None
+
+
+def comparable_deviance(fit: Fit) -> Array:
+    """Deviances at different thetas have different origins, so minus twice the log-likelihood."""
+    return -2 * fit.log_likelihood if estimates_theta(fit) else fit.deviance
+
+
+def _response_summary(fit: Fit) -> list[Array]:
+    """What two fits to the same data must share."""
+    if isinstance(fit, GLMFit):
+        return [fit.weights, fit.y]
+    assert isinstance(fit, LinearFit)
+    return [fit.weights, fit.response_norm]
+
+
+@jax.jit
+def _same_data(fits: tuple[Fit, ...]) -> Array:
+    """For each member of the batch."""
+    batch = fits[0].status.shape
+    same = jnp.ones(batch, bool)
+    for fit in fits[1:]:
+        for a, b in zip(_response_summary(fits[0]), _response_summary(fit), strict=True):
+            differs = jnp.abs(a - b) > eps(a) ** 0.5 * jnp.abs(a)
+            same &= ~differs.reshape(*batch, -1).any(-1)
+    return same
+
+
+def _comparable(fits: tuple[Fit, ...]) -> Array:
+    """Raise if the fits cannot be compared; or where only traced values show that, say so."""
+    if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
+        raise TypeError("fits must be two or more results of ols, or of glm.")
+    kinds = {
+        (type(getattr(fit, "family", fit)), fit.estimates_dispersion, estimates_theta(fit))
+        for fit in fits
+    }
+    if len(kinds) > 1:
+        raise ValueError("fits must all come from ols, or from glm with one family and dispersion.")
+    if any(fit.meat is not None for fit in fits):
+        raise ValueError("fits must not have robust covariances: test those with .hypothesis.")
+    if len({tuple(x.shape for x in _response_summary(fit)) for fit in fits}) == 1:
+        same = _same_data(fits)
+        if inputs.is_traced(same) or same.ndim or np.asarray(same):
+            return same
+    raise ValueError("fits must all have the same rows, y and weights.")
+
+
+def _stack(values: list[Array], like: Array) -> Array:
+    """Models along a last axis, with an axis for responses where `like` has one."""
+    widened = [x.reshape(x.shape + (1,) * (like.ndim - x.ndim)) for x in values]
+    return jnp.stack([jnp.broadcast_to(x, like.shape) for x in widened], axis=-1)
+
+
+def _test(gain: Array, df: Array, df_test: Array | float, noise: Array) -> HypothesisTest:
+    """A larger model that fits worse, by more than rounding, is not nested: that gives NaN."""
+    gain = gain * jnp.sign(df)
+    gain = jnp.where(gain >= -noise, jnp.maximum(gain, 0), jnp.nan)
+    return HypothesisTest.of(gain, jnp.abs(df), df_test)
+
+
+def deviance_test(
+    reduction: Array, df: Array, deviance: Array, dispersion: Array, df_test: Array
+) -> HypothesisTest:
+    """Of a `reduction` that leaves `deviance`, for `df` parameters. All arguments broadcast."""
+    noise = eps(deviance) ** 0.5 * deviance / dispersion
+    return _test(reduction / dispersion, df, df_test, noise)
+
+
+@jax.jit
+def stepwise_aic(rss: Array, n_obs: Array, rank: Array) -> Array:
+    """A linear model's AIC as R's `drop1` and `step` print it, without the constant."""
+    return n_obs * jnp.log(rss / n_obs) + 2 * rank
+
+
+@jax.jit
+def _anova(fits: tuple[Fit, ...], same: Array) -> Anova:
+    like = fits[0].sigma
+    deviance = _stack([comparable_deviance(fit) for fit in fits], like)
+    df_resid, df_test, dispersion = (
+        _stack([getattr(fit, name) for fit in fits], like)
+        for name in ("df_resid", "df_test", "dispersion")
+    )
+    largest = df_resid.argmin(-1, keepdims=True)
+    df_test, dispersion = (jnp.take_along_axis(x, largest, -1) for x in (df_test, dispersion))
+    dispersion = jnp.where(_stack([same], like), dispersion, jnp.nan)
+    df, reduction = (-jnp.diff(x.astype(like.dtype), prepend=jnp.nan) for x in (df_resid, deviance))
+    test = deviance_test(reduction, df, deviance, dispersion, df_test)
+    return Anova(df_resid, deviance, df, reduction, test.statistic, test.p_value)
+
+
+def anova(*fits: Fit) -> Anova:
+    """Compare each of several nested fits with the one before, as R's `anova` does.
+
+    The test is F, with the dispersion of the largest model, or chi-squared if the dispersion is
+    known. That the models are nested is the caller's to ensure. Fits that each estimate theta are
+    compared by minus twice their log-likelihoods.
+    """
+    same = _comparable(fits)
+    if isinstance(fits[0], GLMFit) and not estimates_theta(fits[0]):
+        families = [vars(vars(fit)["family"]) for fit in fits]
+        for name in families[0].keys() & {"theta", "power"}:
+            values = jnp.stack([family[name] for family in families])
+            same &= (values == values[0]).all(0)
+            if not inputs.is_traced(same) and not same.ndim and not same:
+                raise ValueError(f"fits must have one {name}, or their deviances do not compare.")
+    return _anova(fits, same)
+
+
+@jax.jit
+def _likelihood_ratio(smaller: Fit, larger: Fit, same: Array) -> HypothesisTest:
+    gain = 2 * (larger.log_likelihood - smaller.log_likelihood)
+    df, same = (_stack([x], gain)[..., 0] for x in (larger.rank - smaller.rank, same))
+    noise = eps(gain) ** 0.5 * jnp.abs(larger.log_likelihood)
+    return _test(jnp.where(same, gain, jnp.nan), df, jnp.inf, noise)
+
+
+def likelihood_ratio(smaller: Fit, larger: Fit) -> HypothesisTest:
+    """Twice the gain in log-likelihood between nested fits, against chi-squared."""
+    return _likelihood_ratio(smaller, larger, _comparable((smaller, larger)))

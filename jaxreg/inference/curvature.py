@@ -1,0 +1,106 @@
+"""A family's loss as a function of (outputs, n) free linear predictors, and its derivatives."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxreg._core import shards
+from jaxreg._core.numeric import eps, matmul, once
+from jaxreg.families import Family, Multinomial
+from jaxreg.inference import likelihood
+from jaxreg.inference.sums import MOST_IN_ONE_PRODUCT, fold_rows
+
+
+def weighted_gram(columns: Array, weights: Array) -> Array:
+    """For (q, n) `columns`."""
+    q = len(columns)
+
+    def add(gram: Array, w: Array, block: Array) -> Array:
+        if q <= MOST_IN_ONE_PRODUCT:
+            return gram + matmul(once(block * once(w)), block.T)
+        first, second = once(block[: q // 2] * w), once(block[q // 2 :] * w)
+        upper, corner = matmul(first, block.T), matmul(second, block[q // 2 :].T)
+        return gram + jnp.block([[upper], [upper[:, q // 2 :].T, corner]])
+
+    return fold_rows(add, jnp.zeros((q, q), columns.dtype), weights, columns, axis=1)
+
+
+def with_reference_class(eta: Array) -> Array:
+    """The multinomial's first class has a linear predictor of 0, which identifies the others."""
+    return jnp.pad(eta, [(1, 0), (0, 0)])
+
+
+class Loss(NamedTuple):
+    family: Family
+    y: Any  # as the family's loss takes it
+    weights: Array
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.y) - 1 if isinstance(self.family, Multinomial) else 1
+
+    def at(self, log_theta: Array | None) -> "Loss":
+        """With this estimate for a family that lacks theta."""
+        if log_theta is None:
+            return self
+        family: Any = self.family
+        return self._replace(family=dataclasses.replace(family, theta=jnp.exp(log_theta)))
+
+    def predictor(self, eta: Array) -> Array:
+        """`eta` in the form that the family takes."""
+        return with_reference_class(eta) if isinstance(self.family, Multinomial) else eta[0]
+
+    def free_part(self, offset: Array) -> Array:
+        """(outputs, n) from the user's offset."""
+        n = self.weights.shape[0]
+        if not isinstance(self.family, Multinomial):
+            return jnp.broadcast_to(offset, (1, n))
+        by_class = jnp.broadcast_to(offset, (n, len(self.y))).T
+        return by_class[1:] - by_class[0]
+
+    def score(self, eta: Array) -> Array:
+        """(outputs, n) minus the gradient."""
+        residual = self.family.residual(self.predictor(eta), self.y, self.weights)
+        return residual[1:] if isinstance(self.family, Multinomial) else residual[None]
+
+    def hessian(self, eta: Array, columns: Array) -> Array:
+        """In the coefficients of the (q, n) `columns`, ordered by column and then by output."""
+        family, y, weights = self
+        if isinstance(family, Multinomial):
+            return _in_blocks(self._bend_between(eta), len(eta), columns)
+        if family.couples_rows:
+            bend_of = family.hessian_times(eta[0], y, weights)
+            if shards.count(columns) > 1:  # risk sets span devices, so a column at a time travels
+                return lax.map(lambda column: matmul(columns, bend_of(column)), columns)
+            return matmul(jax.vmap(bend_of)(columns), columns.T)
+        bend = likelihood.observed_information(family, eta[0], y, weights)
+        if not likelihood.has_known_link(family):
+            # A loss such as Huber's may have no curvature at all where the search begins.
+            bend = jnp.where(bend.sum() > 0, bend + eps(bend) * bend.mean(), weights * eps(bend))
+        return weighted_gram(columns, bend)
+
+    def _bend_between(self, eta: Array) -> Callable[[Array, Array], Array]:
+        """(n,) each row's second derivative in two given outputs."""
+        if self.family.overridden:
+            bend_of = jax.linearize(self.score, eta)[1]
+            return lambda a, b: -bend_of(jnp.zeros_like(eta).at[a].set(1))[b]
+        chance = self.family.mean(self.predictor(eta))[1:]
+        return lambda a, b: self.weights * chance[a] * ((a == b) - chance[b])
+
+
+def _in_blocks(bend: Callable[[Array, Array], Array], k: int, columns: Array) -> Array:
+    q = len(columns)
+    first, second = np.triu_indices(k)
+
+    def block(pair: tuple[Array, Array]) -> Array:
+        return weighted_gram(columns, bend(*pair))
+
+    position = np.zeros((k, k), int)
+    position[first, second] = position[second, first] = np.arange(len(first))
+    blocks = lax.map(block, (jnp.asarray(first), jnp.asarray(second)))
+    return blocks[position].transpose(2, 0, 3, 1).reshape(q * k, q * k)

@@ -1,0 +1,8 @@
+"""Saving and loading results."""
+
+from jaxreg._core.registry import publish
+from jaxreg.io.archive import load, save
+from jaxreg.io.stand_in import StandIn
+
+__all__ = ["StandIn", "load", "save"]
+publish(globals(), as_they_are=["load", "save"])

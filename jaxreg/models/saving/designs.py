@@ -1,0 +1,138 @@
+"""A `Design`: its rows, and what its formula learnt from them. Expressions are kept as text."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxreg._adapter import padding
+from jaxreg.formula.coding import Coding, Term
+from jaxreg.formula.design import Design
+from jaxreg.formula.encoder import Encoder
+from jaxreg.formula.evaluation import Memory
+from jaxreg.formula.response import Response
+from jaxreg.formula.syntax import Node, parse, spelling
+from jaxreg.formula.values import Factor, Matrix
+from jaxreg.io.catalogue import Function, Mismatch
+from jaxreg.models.saving.labels import describe_index, plain, plain_levels, restore_index
+
+# All of NumPy that a file can reach. These compute, and neither open files nor call a function.
+_NUMPY: dict[str, Any] = {name: x for name, x in vars(np).items() if isinstance(x, np.ufunc)} | {
+    name: getattr(np, name)
+    for name in (
+        "clip",
+        "column_stack",
+        "digitize",
+        "interp",
+        "isin",
+        "nan_to_num",
+        "round",
+        "where",
+    )
+}
+_NUMPY_NAMES = {id(function): name for name, function in _NUMPY.items()}
+
+
+def describe_design(design: Design) -> dict[str, Any]:
+    response, encoder = design.response, design.encoder
+    return {
+        "formula": design.formula,
+        "X": design.X,
+        "y": design.y,
+        "weights": design.weights,
+        "offset": design.offset,
+        "family": design.family,
+        "names": design.names,
+        "intercept": design.intercept,
+        "index": describe_index(design.data_index),
+        "rows": None if isinstance(design.kept, slice) else design.kept,
+        "n_dropped": design.n_dropped,
+        "response": _text(response.node),
+        "classes": plain_levels(response.classes),
+        "outputs": plain_levels(response.outputs),
+        "trials": response.trials,
+        "columns": {name: _describe_value(x) for name, x in design.sources.items()},
+        "extras": {name: _describe_value(x) for name, x in design.extras.items()},
+        "terms": list(map(_describe_term, design.terms)),
+        "variables": {label: _text(node) for label, node in encoder.variables.items()},
+        "levels": {label: plain_levels(x) for label, x in encoder.levels.items()},
+        "widths": encoder.widths,
+        "offsets": list(map(_text, encoder.offsets)),
+        "needs_offset": encoder.needs_offset,
+        "constants": encoder.memory.constants,
+        "states": {_text(node): plain(x) for node, x in encoder.memory.states.items()},
+        "functions": {
+            name: _NUMPY_NAMES.get(id(code)) or Function(name, code)
+            for name, code in encoder.memory.functions.items()
+        },
+    }
+
+
+def restore_design(take: Any) -> Design:
+    """`take` gives a field by its name."""
+    states: Any = {parse(text): state for text, state in take("states").items()}
+    functions = {name: _restore_function(x) for name, x in take("functions").items()}
+    encoder = Encoder(
+        _restore_terms(take("terms")),
+        variables={label: parse(text) for label, text in take("variables").items()},
+        levels=take("levels"),
+        widths=take("widths"),
+        offsets=tuple(map(parse, take("offsets"))),
+        needs_offset=take("needs_offset"),
+        memory=Memory(take("constants"), functions, states),
+    )
+    parts = map(take, ["y", "family", "classes", "outputs", "trials"])
+    return Design(
+        formula=take("formula"),
+        padded_X=padding.padded(take("X")),
+        names=take("names"),
+        intercept=take("intercept"),
+        response=Response(parse(take("response")), *parts),
+        weights=take("weights"),
+        offset=take("offset"),
+        kept=slice(None) if (rows := take("rows")) is None else rows,
+        data_index=restore_index(take("index")),
+        n_dropped=take("n_dropped"),
+        extras={name: _restore_value(x) for name, x in take("extras").items()},
+        sources={name: _restore_value(x) for name, x in take("columns").items()},
+        encoder=encoder,
+    )
+
+
+def _text(node: Node) -> str:
+    return spelling(node, exact=True)
+
+
+def _restore_function(saved: Any) -> Any:
+    if isinstance(saved, str) and saved not in _NUMPY:
+        raise Mismatch(
+            f"calls NumPy's {saved}, which this jaxreg lets no file call. Upgrade jaxreg."
+        )
+    return _NUMPY[saved] if isinstance(saved, str) else saved
+
+
+def _describe_term(term: Term) -> dict[str, Any]:
+    codings = [
+        x and {"suffixes": x.suffixes, "first": x.first, "matrix": x.matrix} for x in term.codings
+    ]
+    return {"variables": term.variables, "width": len(term.columns), "codings": codings}
+
+
+def _restore_terms(described: list[dict[str, Any]]) -> tuple[Term, ...]:
+    terms, stop = [], 0
+    for fields in described:
+        variables, columns = fields["variables"], range(stop, stop := stop + fields["width"])
+        codings = [x and Coding(x["suffixes"], x["first"], x["matrix"]) for x in fields["codings"]]
+        terms.append(Term(":".join(variables), variables, columns, tuple(codings)))
+    return tuple(terms)
+
+
+def _describe_value(value: Any) -> Any:
+    if isinstance(value, Factor):
+        return {"codes": value.codes, "levels": plain_levels(value.levels), "origin": value.origin}
+    return value.values if isinstance(value, Matrix) else value
+
+
+def _restore_value(saved: Any) -> Any:
+    if isinstance(saved, dict):
+        return Factor(saved["codes"], saved["levels"], saved["origin"])
+    return Matrix.numbered(saved) if np.ndim(saved) == 2 else saved

@@ -1,0 +1,1 @@
+"""Model selection from a formula."""

@@ -1,0 +1,170 @@
+"""The results of a path fit."""
+
+import dataclasses
+from typing import Any, Literal, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._core import inputs, sparse
+from jaxreg._core.inputs import ArrayLike
+from jaxreg._core.packed import Packed
+from jaxreg._core.program import Program
+from jaxreg._core.pytree import pytree, static
+from jaxreg.families import Family
+
+T = TypeVar("T")
+
+
+@pytree
+class Path:
+    """Fits at k lambdas, on the scale of the original columns.
+
+    A scalar lambda leaves out the k axis, and `vmap` puts batch axes before it. With a matrix y
+    in the Gaussian family, every array has a last axis for its columns.
+    """
+
+    lambdas: Array  # (k,)
+    coef: Array  # (k, p), or (k, p, outputs)
+    intercept: Array  # (k,), or (k, outputs)
+    dev_ratio: Array  # (k,) the share of the null deviance explained
+    kkt: Array  # (k,) worst optimality violation over lambda
+    status: Array  # (k,) `Status` codes
+    family: Family
+    has_lambda_axis: bool = static()
+    has_offset: bool = static()
+    per_response: bool = static(default=False, kw_only=True)  # whether y was such a matrix
+
+    @property
+    def _has_outputs(self) -> bool:
+        return self.intercept.ndim > self.lambdas.ndim
+
+    @property
+    def df(self) -> Array:
+        """(k,) the number of columns with a nonzero coefficient."""
+        nonzero = self.coef != 0
+        if self.per_response:
+            return nonzero.sum(-2)
+        return (nonzero.any(-1) if self._has_outputs else nonzero).sum(-1)
+
+    def at(self, index: ArrayLike) -> Self:
+        """The fit at position `index` of the path. Each member of a batch may have its own, and
+        so may each column of a matrix y.
+        """
+        if not self.has_lambda_axis:
+            raise ValueError("This fit is at a single lambda already.")
+        last = self.lambdas.shape[-1:] if self.per_response else ()
+        *batch, n_lambdas = self.lambdas.shape[: self.lambdas.ndim - len(last)]
+        if isinstance(index, int) and not -n_lambdas <= index < n_lambdas:
+            raise IndexError(f"index {index} is outside a path of {n_lambdas} lambdas.")
+        position = jnp.broadcast_to(jnp.asarray(index), (*batch, *last))
+
+        def pick(values: Array) -> Array:
+            where = position.reshape(*batch, *[1] * (values.ndim - position.ndim), *last)
+            return jnp.take_along_axis(values, where, axis=len(batch)).squeeze(len(batch))
+
+        picked = jax.tree.map(pick, dataclasses.replace(self, family=None))  # type: ignore[arg-type]
+        return dataclasses.replace(picked, family=self.family, has_lambda_axis=False)
+
+    def predict(
+        self,
+        X: ArrayLike,
+        *,
+        offset: ArrayLike | None = None,
+        scale: Literal["link", "response", "class"] = "link",
+    ) -> Array:
+        """(n, k) predictions for the rows of X, with a last axis of any classes or responses.
+
+        Args:
+            X: (n, p), dense or sparse. For a batch of fits, a dense one may have the same batch
+                axes in front.
+            offset: Needed if the fit had one.
+            scale: "link" is the linear predictor; "response" the mean, probability or relative
+                risk; "class" the likeliest class, or -1 where the prediction is NaN.
+        """
+        scales = ["link", "response", "class"] if self.family.classifies else ["link", "response"]
+        inputs.choice(f"For the {type(self.family).__name__} family, scale", scale, scales)
+        if self.per_response:
+            return self._predict_responses(X, offset, scale)
+        eta = self._linear_predictor(X, offset)
+        if scale == "class":
+            chosen = eta.argmax(-1) if self._has_outputs else (eta[..., 0] > 0).astype(int)
+            result = jnp.where(jnp.isnan(eta).any(-1), -1, chosen)[..., None]
+        elif scale == "response":
+            result = self._mean(eta)
+        else:
+            result = eta
+        result = result if self.has_lambda_axis else result[..., 0, :]
+        return result if self._has_outputs and scale != "class" else result[..., 0]
+
+    def _predict_responses(self, X: ArrayLike, offset: Any, scale: Any) -> Array:
+        """The responses are laid out as the outputs of one fit are."""
+        if offset is not None and (offset := inputs.numbers("offset", offset)).ndim == 1:
+            offset = jnp.tile(offset[:, None], self.lambdas.shape[-1])
+        joint = dataclasses.replace(self, lambdas=self.lambdas[..., 0], per_response=False)
+        return joint.predict(X, offset=offset, scale=scale)
+
+    def _mean(self, eta: Array) -> Array:
+        def mean(family: Family, eta: Array) -> Array:
+            return jnp.moveaxis(family.mean(jnp.moveaxis(eta, -1, 0)), 0, -1)
+
+        for _ in range(self.lambdas.ndim - self.has_lambda_axis):  # a batch of families too
+            mean = jax.vmap(mean)
+        return mean(self.family, eta)
+
+    def _linear_predictor(self, X: ArrayLike, offset: ArrayLike | None) -> Array:
+        """(..., n, k, outputs), whichever of the last two axes the fit has."""
+        coef, intercept = self.coef, self.intercept
+        if not self._has_outputs:
+            coef, intercept = coef[..., None], intercept[..., None]
+        if not self.has_lambda_axis:
+            coef, intercept = coef[..., None, :, :], intercept[..., None, :]
+        eta, outputs = _products(X, coef) + intercept[..., None, :, :], coef.shape[-1]
+        if offset is None:
+            if self.has_offset:
+                raise ValueError("The fit had an offset, so predict needs one; 0 leaves it out.")
+            return eta
+        shift = inputs.numbers("offset", offset)
+        if shift.shape != eta.shape[:-2] + ((outputs,) if self._has_outputs else ()):
+            width = outputs if self._has_outputs else None
+            shift = inputs.offset("offset", shift, eta.shape[-3], width)
+        shift = shift if self._has_outputs and shift.ndim else shift[..., None]
+        return eta + inputs.as_dtype(shift, eta.dtype)[..., None, :]
+
+
+def as_responses(result: T, per_response: bool = True) -> T:
+    """`result`, with its paths marked as having a last axis of responses, or as having none."""
+
+    def mark(node: Any) -> Any:
+        if not isinstance(node, Path):
+            return node
+        return dataclasses.replace(node, per_response=per_response)
+
+    return jax.tree.map(mark, result, is_leaf=lambda node: isinstance(node, Path))
+
+
+def _products(X: ArrayLike, coef: Array) -> Array:
+    """(..., n, k, outputs) from (..., k, p, outputs) coefficients."""
+    rows = sparse.checked("X", X) if sparse.is_sparse(X) else inputs.numbers("X", X)
+    inputs.check_columns(rows, coef.shape[-2])
+    design = sparse.as_dtype("X", rows, inputs.float_dtype(rows, coef))
+    if isinstance(design, sparse.SparseMatrix):
+        return _SPARSE_PRODUCTS(design, coef)
+    return jnp.einsum("...np,...kpc->...nkc", design, coef, precision="highest")
+
+
+def _sparse_products(X: sparse.SparseMatrix, coef: Array) -> Array:
+    products = Packed.rows_of(X).inner(jnp.swapaxes(coef, -1, -2).astype(X.dtype))
+    return jnp.moveaxis(products, -1, -3)
+
+
+_SPARSE_PRODUCTS = Program(_sparse_products, differentiable=True)
+
+
+@pytree
+class RidgePath(Path):
+    """A ridge path from the closed form, which also gives the trace of the hat matrix."""
+
+    effective_df: Array  # (k,) that trace, not counting the intercept
+    gcv: Array  # (k,) mean squared residual / (1 - trace / n)^2, counting it

@@ -1,0 +1,139 @@
+"""The rows of a regression, and passes over them in chunks that stay in cache."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._core import control, shards
+from jaxreg._core.inputs import is_symbolic
+from jaxreg._core.numeric import present
+from jaxreg._core.packed import Packed
+from jaxreg._core.pytree import pytree, static
+from jaxreg._core.sparse import SparseMatrix
+
+T = TypeVar("T")
+
+
+@pytree
+class Data:
+    X: Any  # (n, p) an array, or the `Packed` rows of `sparse`
+    y: Array  # (n, ...) for least squares, less the offset
+    weights: Array  # (n,) summing to 1
+    size: Array  # (p + 1,) mean |value| in each column of X and in y; not finite if one is not
+    sparse: SparseMatrix | None = None
+
+    @staticmethod
+    def of(
+        X: Array | SparseMatrix, y: Array, weights: Array | None, size: Array | None = None
+    ) -> "Data":
+        if weights is None:
+            weights = jnp.full(y.shape[:1], 1 / y.shape[0], X.dtype)
+        else:
+            weights = present(weights) / lax.stop_gradient(weights.max())
+            weights = weights / weights.sum()
+        size = _sizes(*lax.stop_gradient((X, y, weights))) if size is None else size
+        if isinstance(X, SparseMatrix):
+            return Data(Packed.rows_of(X), y, weights, size, X)
+        return Data(X, y, weights, size)
+
+
+def _sizes(X: Array | SparseMatrix, y: Array, weights: Array) -> Array:
+    if isinstance(X, SparseMatrix):
+        terms = jnp.abs(X.values) * _take(weights, X.row)
+        x_size = jnp.zeros(X.shape[1], X.dtype).at[X.column].add(terms, mode="drop")
+    else:
+        x_size = (jnp.abs(X) * weights[:, None]).sum(0)
+    return jnp.append(x_size, mean_size(y, weights))
+
+
+def mean_size(y: Array, weights: Array) -> Array:
+    return (jnp.abs(y.T) * weights).sum()
+
+
+@pytree
+class Chunk:
+    """A fixed number of rows. Padding repeats real rows, with weight 0."""
+
+    X: Any
+    y: Array
+    weights: Array
+    index: Array  # of each row in the data
+    position: Array  # of each row within `Rows.order`
+
+
+@pytree
+class Rows:
+    """The rows `order[start:stop]`. Their number may be traced."""
+
+    order: Array | None  # None is the data's own order, from its first row
+    start: Array | int
+    stop: Array | int
+    typical: int = static()  # a number of rows that is rarely exceeded
+    most: int | None = static(default=None)  # and one that never is, if less than all
+
+    @staticmethod
+    def all(data: Data) -> "Rows":
+        return Rows(None, 0, data.y.shape[0], data.y.shape[0])
+
+    def chunk(self, data: Data, first: Array, size: int | None = None) -> Chunk:
+        """The chunk that begins at position `first`."""
+        if shards.count(data.X) > 1:
+            return self._in_place(data)
+        position = first + jnp.arange(size or self._chunk_size(data), dtype=jnp.int32)
+        if (
+            self.order is None
+            and position.shape == data.weights.shape
+            and control.differentiating()
+        ):
+            weights = jnp.where(position < self.stop, data.weights, 0)
+            return Chunk(data.X, data.y, weights, position, position)
+        index = (
+            jnp.minimum(position, data.y.shape[0] - 1)
+            if self.order is None
+            else _take(self.order, position)
+        )
+        weights = jnp.where(position < self.stop, _take(data.weights, index), 0)
+        X = _take(data.X, index) if data.sparse is None else data.X.take(index)
+        return Chunk(X, _take(data.y, index), weights, index, position)
+
+    def _in_place(self, data: Data) -> Chunk:
+        """All rows, of which the others have weight 0, so that none leaves its device."""
+        position = index = jnp.arange(len(data.y), dtype=jnp.int32)
+        if self.order is not None:
+            window = self.start + jnp.arange(self.most or len(self.order), dtype=jnp.int32)
+            rows = jnp.where(window < self.stop, _take(self.order, window), len(index))
+            position = jnp.full_like(index, self.stop).at[rows].set(window, mode="drop")
+        weights = jnp.where(position < self.stop, data.weights, 0)
+        return Chunk(data.X, data.y, weights, index, position)
+
+    def reduce(self, data: Data, update: Callable[[T, Array], T], initial: T) -> T:
+        """Call `update` with the first position of each chunk in turn."""
+
+        def step(carry: tuple[Array, T]) -> tuple[Array, T]:
+            first, result = carry
+            return first + self._chunk_size(data), update(result, first)
+
+        start = jnp.asarray(self.start, jnp.int32)
+        if control.differentiating():
+            return update(initial, start)
+        return lax.while_loop(lambda carry: carry[0] < self.stop, step, (start, initial))[1]
+
+    def _chunk_size(self, data: Data) -> int:
+        """The size of equal chunks that cover the typical number of rows with little padding."""
+        if shards.count(data.X) > 1:
+            return len(data.y)
+        if control.differentiating():
+            return data.y.shape[0] if self.most is None else self.most
+        p = data.X.shape[1]
+        most = min(2**21 // p, 1024) if control.on_cpu() else 2**26 // p
+        most = most if data.sparse is None else 8192
+        if is_symbolic(self.typical):
+            return min(max(most, 64), 1024)
+        n_chunks = -(-self.typical // max(most, 64))
+        return -(-self.typical // n_chunks)
+
+
+def _take(array: Array, index: Array) -> Array:
+    return jnp.take(array, index, axis=0, mode="clip")

@@ -1,0 +1,189 @@
+"""Any family's loss on standardised columns."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._core import control, shards
+from jaxreg._core.inputs import is_symbolic
+from jaxreg._core.numeric import diagonal, entry, matmul, once, ratio, with_entry
+from jaxreg._core.pytree import pytree, static
+from jaxreg.families.base import Family
+from jaxreg.problems.design import DesignOperator
+from jaxreg.problems.sparse_design import SparseOperator
+
+_ROWS_PER_COLUMN_TO_SHARE = 8  # with fewer, the folds' Hessians differ too much to share one
+
+
+@pytree
+class GlmProblem:
+    """The family's total loss at eta = offset + Z coef."""
+
+    quadratic: ClassVar[bool] = False
+    design: DesignOperator
+    family: Family
+    response: Any
+    weights: Array  # (n,)
+    offset: Array  # (n,) or (outputs, n)
+    splits_axis: str | None = static(default=None)  # of a vmap over training sets of the same data
+
+    def predictor(self, coef: Array, design: DesignOperator | None = None) -> Array:
+        shaped = coef.reshape(*coef.shape[:-1], *self.offset.shape[:-1], -1)
+        return self.offset + (design or self.design).times(shaped)
+
+    @property
+    def null_score(self) -> Array:
+        residual = self.family.residual(self.offset, self.response, self.weights)
+        return self.design.correlate(residual).ravel()
+
+    def score(self, coef: Array, within: DesignOperator | None = None) -> Array:
+        """Minus the gradient over all columns. `coef` may be for the columns `within` alone."""
+
+        def residual(eta: Array) -> Array:
+            return self.family.residual(eta, self.response, self.weights)
+
+        eta = self.predictor(coef, within)
+        residuals = residual(eta) if coef.ndim == 1 else jax.vmap(residual)(eta)
+        return self.design.correlate(residuals).reshape(*coef.shape[:-1], -1)
+
+    def loss(self, coef: Array) -> Array:
+        return self.family.total_loss(self.predictor(coef), self.response, self.weights)
+
+    def deviance(self, coef: Array) -> Array:
+        return self.family.deviance(self.predictor(coef), self.response, self.weights)
+
+    def narrow(self, design: DesignOperator) -> "GlmProblem":
+        """The same loss on a design that has few enough columns for a Hessian."""
+        return dataclasses.replace(self, design=design)
+
+    def root_curvature(self, coef: Array) -> Array:
+        """(n,) what weighs the rows in the Hessian; roughly, if rows or outputs are coupled."""
+        if self.offset.ndim > 1 or self.family.couples_rows:
+            return jnp.sqrt(self.weights / self.weights.sum())
+        eta = self.predictor(coef)
+        bend = self.family.hessian_times(eta, self.response, self.weights)(jnp.ones_like(eta))
+        return jnp.sqrt(jnp.maximum(bend, 0))
+
+    def hessian(self, coef: Array, own: Array) -> Array:
+        """Training sets of tall data all take the last one's Hessian, unless `own` is set."""
+        member = (self.design.centre, self.design.factors, self.predictor(coef), self.weights)
+        if self.splits_axis is None:
+            return self._hessian(*member)
+        members = lax.all_gather(member, self.splits_axis)
+        count, (q, n) = len(members[0]), self.design.x.shape
+        shared = ~control.any_in_batch(own) & (n >= _ROWS_PER_COLUMN_TO_SHARE * q)
+
+        def add(k: Array, stack: Array) -> Array:
+            return with_entry(stack, k, self._hessian(*(entry(part, k) for part in members)))
+
+        last, stack = jnp.int32(count - 1), jnp.zeros((count, len(coef), len(coef)), coef.dtype)
+        stack = lax.fori_loop(jnp.where(shared, last, 0), last + 1, add, stack)
+        return entry(stack, jnp.where(shared, last, lax.axis_index(self.splits_axis)))
+
+    def _hessian(self, centre: Array, factors: Array, eta: Array, weights: Array) -> Array:
+        design = dataclasses.replace(self.design, centre=centre, factors=factors)
+        bend = self.family.hessian_times(eta, self.response, weights)
+        if isinstance(design, SparseOperator):
+            return design.sandwich(bend, eta.shape[:-1])
+        if self.family.couples_rows and shards.count(design.x) > 1:
+            # Risk sets span devices. Taking one mean for all of them spares an exchange of rows,
+            # and solvers need only a Hessian that is roughly right.
+            exposure = self.response.to_rows(self.response.is_event.astype(eta.dtype), len(eta))
+            exposure = exposure * weights - self.family.residual(eta, self.response, weights)
+            mean = design.correlate(exposure) / exposure.sum()
+            centre = centre + ratio(mean, factors)
+            return _weighted_products(dataclasses.replace(design, centre=centre), exposure[None])[0]
+        if self.family.couples_rows:
+            columns = once(design.dense())
+            return matmul(once(jax.vmap(bend)(columns)), columns.T)
+        if eta.ndim == 1:
+            return _weighted_products(design, bend(jnp.ones_like(eta))[None])[0]
+
+        outputs, q = len(eta), len(centre)
+        directions = jnp.broadcast_to(
+            jnp.eye(outputs, dtype=eta.dtype)[..., None], (outputs, *eta.shape)
+        )
+        first, second = jnp.triu_indices(outputs)
+        blocks = _weighted_products(design, jax.vmap(bend)(directions)[first, second])
+        pair = (
+            jnp.zeros((outputs, outputs), jnp.int32)
+            .at[first, second]
+            .set(jnp.arange(len(first), dtype=jnp.int32))
+        )
+        return blocks[jnp.maximum(pair, pair.T)].transpose(0, 2, 1, 3).reshape(outputs * q, -1)
+
+
+def _weighted_products(design: DesignOperator, weights: Array) -> Array:
+    """(len(weights), q, q) Z' diag(w) Z for each w, over chunks of rows that stay in cache."""
+    if shards.count(design.x) > 1:
+
+        def local(x: Array, weights: Array) -> Array:
+            return _weighted_products(dataclasses.replace(design, x=x), weights)
+
+        return shards.each(local, design.x, weights, axis=1).sum(0)
+    q, n = design.x.shape
+    most = max((2**18 if control.on_cpu() else 2**26) // q // len(weights), 256)
+    n_chunks = 1 if is_symbolic(n) else -(-n // most)
+    size = -(-n // n_chunks)
+
+    def add(k: Array, sofar: Array) -> Array:
+        start = jnp.minimum(k * size, n - size)  # the last chunk overlaps the one before
+        x, w = (lax.dynamic_slice_in_dim(part, start, size, axis=1) for part in (design.x, weights))
+        columns = once(dataclasses.replace(design, x=x).dense())
+        w = once(jnp.where(start + jnp.arange(size) >= k * size, w, 0))
+        weighted = once((w[:, None] * columns).reshape(-1, size))
+        return sofar + matmul(weighted, columns.T).reshape(sofar.shape)
+
+    return lax.fori_loop(0, n_chunks, add, jnp.zeros((len(weights), q, q), weights.dtype))
+
+
+@pytree
+class SelectedProblem(GlmProblem):
+    """Each column of the design acts on one output alone, and may recur for others.
+
+    A multinomial lasso uses most of its columns for a single class, so whole columns would make its
+    Hessian larger by the square of the number of classes.
+    """
+
+    acts_on: Array = None  # type: ignore[assignment]  # (outputs, m) one 1 in each column
+    loose: Array = None  # type: ignore[assignment]  # (m,) the column if it is unpenalised, else -1
+
+    @staticmethod
+    def of(problem: GlmProblem, coordinates: Array, loose: Array) -> "SelectedProblem":
+        """`loose` says which of the `coordinates` have neither a penalty nor bounds."""
+        output, column = jnp.divmod(coordinates, len(problem.design.x))
+        acts_on = (jnp.arange(len(problem.offset))[:, None] == output).astype(problem.offset.dtype)
+        fields = vars(dataclasses.replace(problem, design=problem.design.restrict(column)))
+        return SelectedProblem(**fields, acts_on=acts_on, loose=jnp.where(loose, column, -1))
+
+    def spread(self, coef: Array) -> Array:
+        """As coefficients of every column for every output."""
+        return (coef[..., None, :] * self.acts_on).reshape(*coef.shape[:-1], -1)
+
+    def predictor(self, coef: Array, design: DesignOperator | None = None) -> Array:
+        return super().predictor(self.spread(coef))
+
+    def score(self, coef: Array, within: DesignOperator | None = None) -> Array:
+        scores = super().score(coef).reshape(*coef.shape[:-1], *self.acts_on.shape)
+        return (scores * self.acts_on).sum(-2)
+
+    def hessian(self, coef: Array, own: Array) -> Array:
+        eta, columns = self.predictor(coef), once(self.design.dense())
+        bend, output = (
+            self.family.hessian_times(eta, self.response, self.weights),
+            self.acts_on.argmax(0),
+        )
+
+        def add(k: Array, sofar: Array) -> Array:
+            direction = jnp.zeros_like(eta).at[k].set(1)
+            products = matmul(once(columns * bend(direction)[output]), columns.T)
+            return jnp.where(output == k, products, sofar)
+
+        hessian = lax.fori_loop(0, len(eta), add, jnp.zeros((len(coef),) * 2, coef.dtype))
+        # As in `active_set`: hold the sum over the classes of a column that nothing else holds.
+        same = (self.loose[:, None] == self.loose) & (self.loose >= 0)
+        same &= same.sum(0) == len(eta)
+        return hessian + jnp.where(same, jnp.where(same, diagonal(hessian), jnp.inf).min(1), 0)

@@ -1,0 +1,125 @@
+"""The results of a search over subsets."""
+
+import dataclasses
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._core import inputs
+from jaxreg._core.inputs import ArrayLike
+from jaxreg._core.pytree import pytree, static
+from jaxreg.families import Family
+from jaxreg.paths.result import Path
+from jaxreg.selection import criteria
+from jaxreg.selection.choosing import least, pick, wants_minimum
+from jaxreg.selection.criteria import Criteria
+
+
+@pytree
+class Submodel:
+    """An unpenalised fit to some of the columns.
+
+    It has no standard errors, because the usual ones ignore that the data chose the columns.
+    """
+
+    support: Array  # (p,) whether each column is in
+    coef: Array  # (p,) or (p, classes); 0 off the support and where aliased
+    intercept: Array
+    deviance: Array  # for least squares, the weighted residual sum of squares
+    df: Array  # the rank, without the intercept
+    criteria: Criteria
+    status: Array
+    family: Family
+    has_offset: bool = static()
+
+    def predict(self, X: ArrayLike, **options: Any) -> Array:
+        """As `Path.predict`, for rows with all p columns."""
+        zero = jnp.zeros_like(self.deviance)
+        numbers = zero, self.coef, self.intercept, zero, zero, self.status
+        return Path(*numbers, self.family, False, self.has_offset).predict(X, **options)
+
+
+@pytree
+class Subsets:
+    """One model for each size 1, 2, ..., which counts the terms beyond those forced in."""
+
+    models: Submodel  # stacked from size 0, which the properties below leave out
+    size: Array  # () of the selected model; it may be 0
+    size_1se: Array | None  # () under cross-validation, the least within one standard error of it
+    held_out: Array | None  # (sizes + 1, 2) under cross-validation, mean score and standard error
+    moves: Array | None  # a stepwise search's, until it stopped: +-(1 + term), then zeros
+    criterion: str = static()
+
+    def _from_one(self, values: Array) -> Array:
+        return jax.lax.slice_in_dim(values, 1, None, axis=self.size.ndim)
+
+    @property
+    def support(self) -> Array:
+        """(sizes, p)"""
+        return self._from_one(self.models.support)
+
+    @property
+    def rss(self) -> Array:
+        """(sizes,) the weighted residual sum of squares; in other families, the deviance."""
+        return self._from_one(self.models.deviance)
+
+    deviance = rss
+
+    @property
+    def coef(self) -> Array:
+        """(sizes, p) or (sizes, p, classes)"""
+        return self._from_one(self.models.coef)
+
+    @property
+    def intercept(self) -> Array:
+        return self._from_one(self.models.intercept)
+
+    @property
+    def df(self) -> Array:
+        return self._from_one(self.models.df)
+
+    @property
+    def status(self) -> Array:
+        return self._from_one(self.models.status)
+
+    @property
+    def criteria(self) -> Criteria:
+        return jax.tree.map(self._from_one, self.models.criteria)
+
+    @property
+    def mean(self) -> Array | None:
+        """(sizes,) the mean held-out score, under cross-validation."""
+        return None if self.held_out is None else self._from_one(self.held_out[..., 0])
+
+    @property
+    def se(self) -> Array | None:
+        return None if self.held_out is None else self._from_one(self.held_out[..., 1])
+
+    def at(self, size: ArrayLike) -> Submodel:
+        """The model of this size, from 0. In a batch, each member may have its own."""
+        largest = self.models.status.shape[-1] - 1
+        if isinstance(size, int) and not 0 <= size <= largest:
+            raise IndexError(f"size must lie between 0 and {largest}, not {size}.")
+        numbers = dataclasses.replace(self.models, family=None)  # type: ignore[arg-type]
+        return dataclasses.replace(pick(numbers, size, self.size.shape), family=self.models.family)
+
+    def best(
+        self, criterion: str | None = None, *, rule: Literal["min", "1se"] = "min"
+    ) -> Submodel:
+        """The selected model; or, given a `criterion`, the best by that over all sizes."""
+        if not wants_minimum(rule):
+            if self.size_1se is None or criterion is not None:
+                raise ValueError("rule='1se' is only for a search with criterion='cv'.")
+            return self.at(self.size_1se)
+        if criterion is None:
+            return self.at(self.size)
+        name = inputs.choice("criterion", criterion, criteria.NAMES)
+        return self.at(least(name, self.models.criteria.loss(name)))
+
+    def predict(
+        self, X: ArrayLike, *, rule: Literal["min", "1se"] = "min", **options: Any
+    ) -> Array:
+        """From the selected model."""
+        return self.best(rule=rule).predict(X, **options)

@@ -1,0 +1,220 @@
+"""The exact active-set solver.
+
+A step that is meant to take up some of the score misses by a linear function of that amount.
+Broyden's updates fit the function, and the next step asks for more or less accordingly.
+
+A Gaussian lasso path is piecewise linear, and one homotopy traces all of it. Otherwise the Hessian
+changes along the path, so each lambda takes a few quasi-Newton steps: the true gradient, a tableau
+built at an earlier lambda, and one homotopy per step. The same steps mend any point of a traced
+path that fails the KKT check.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._core import control
+from jaxreg._core.numeric import diagonal, eps, once, power_of_two, ratio, with_entry
+from jaxreg._core.reductions import max_abs, total
+from jaxreg.penalties.scaled import ScaledPenalty
+from jaxreg.problems.forms import NarrowProblem
+from jaxreg.problems.least_squares import GramProblem
+from jaxreg.solvers.base import Solution, Solver
+from jaxreg.solvers.descent import Age, Iterate, descend, refresh
+from jaxreg.solvers.homotopy import Course, Line, Position, follow
+from jaxreg.solvers.tableau import Tableau
+
+_MEMORY = 8
+
+
+class Secants(NamedTuple):
+    asked: Array  # (memory, p) each over its squared length
+    missed: Array  # (memory, p) the part that the earlier ones did not explain
+    slot: Array
+
+    @staticmethod
+    def none(like: Array) -> "Secants":
+        zeros = jnp.zeros((_MEMORY, len(like)), like.dtype)
+        return Secants(zeros, zeros, jnp.int32(0))
+
+    def miss(self, asked: Array) -> Array:
+        return once(total(once(total(self.asked * asked))[:, None] * self.missed, axis=0))
+
+    def learn(self, asked: Array, missed: Array) -> "Secants":
+        length = total(asked * asked)
+        # A miss as large as the step is no small error, but a change of the active set or noise.
+        useful = total(missed * missed) < length
+        rest = self._replace(asked=with_entry(self.asked, self.slot, jnp.zeros_like(asked)))
+        return Secants(
+            with_entry(rest.asked, self.slot, jnp.where(useful, asked * ratio(1.0, length), 0)),
+            with_entry(rest.missed, self.slot, jnp.where(useful, missed - rest.miss(asked), 0)),
+            (self.slot + 1) % _MEMORY,
+        )
+
+
+MAX_ITER = 100
+_SLACK = 0.25  # the share of the allowed violation that pivoting may leave
+_PIVOTS_PER_STEP = 6  # a step on a Gram matrix costs about as much as this many pivots
+
+
+class _Model(NamedTuple):
+    tableau: Tableau  # for the coordinates coef / unit
+    unit: Array
+    # The score that the model missed over the last lambda. It will miss about as much again.
+    drift: Array
+    secants: Secants  # for the corrections within a lambda
+    asked: Array  # the score that the last step was to take up
+    expected: Array  # the score that it was to leave; NaN before the first step
+
+
+def _build(hessian: Array, ridge: Array) -> _Model:
+    # Pivoting needs a diagonal near 1, and powers of two keep the bounds exact.
+    unit = once(1 / power_of_two(jnp.sqrt(jnp.maximum(diagonal(hessian) + ridge, eps(ridge)))))
+    tableau = Tableau.of((hessian + jnp.diag(ridge)) * unit[:, None] * unit)
+    return _Model(
+        tableau,
+        unit,
+        jnp.zeros_like(unit),
+        Secants.none(unit),
+        jnp.zeros_like(unit),
+        jnp.full_like(unit, jnp.nan),
+    )
+
+
+def _hold_class_sums(hessian: Array, penalty: ScaledPenalty, lam: Array) -> Array:
+    """Add curvature along the moves that shift an unpenalised column alike in every class.
+
+    They change neither loss nor gradient, so rounding would let the coefficients drift along them
+    until few digits are left.
+    """
+    bend = jnp.where(penalty.loose(lam), diagonal(hessian), 0).reshape(penalty.outputs, -1).min(0)
+    column = jnp.arange(len(hessian)) % len(bend)
+    return hessian + jnp.where(column[:, None] == column, bend[column], 0)
+
+
+def _step(penalty: ScaledPenalty, model: _Model, at: Iterate) -> tuple[_Model, Array]:
+    """Minimise the quadratic model about `at`, with the L1 term and the bounds exact."""
+    (tableau, unit, drift, secants, asked, expected), coef, lam = model, at.coef, at.lam
+    swept, score = tableau.swept, at.score - lam * penalty.l2 * coef
+    sign = jnp.where(jnp.where(coef == 0, score, coef) < 0, -1.0, 1.0)
+    missed = jnp.where(jnp.isnan(expected) | (at.progress == jnp.inf), 0, at.score - expected)
+    drift += missed
+    secants = secants.learn(asked, missed)
+    moving = (coef != 0) & (coef > penalty.lower) & (coef < penalty.upper)
+    wanted = jnp.where(moving, score - sign * lam * penalty.l1, 0)
+    forecast = jnp.where(at.steps == 0, drift, secants.miss(wanted))
+    drift = jnp.where(at.steps == 0, 0, drift)
+    score += forecast
+
+    # Set out from a problem that `coef` solves. Its lambda is large enough to hold the zeros
+    # where they are, so that they come in one at a time, as along a path.
+    violation = penalty.violation(coef, at.score, lam)
+    lam_rate = max_abs(jnp.where(violation > 0, ratio(violation, penalty.l1), 0))
+    l1 = Line(lam * penalty.l1, lam_rate * penalty.l1)
+    solved_score = jnp.clip(score, *penalty.balance(coef, l1.end + l1.rate))
+
+    newton = tableau.times(jnp.where(swept, (score - sign * l1.end) * unit, 0))
+    end = jnp.where(swept, coef / unit, score * unit) - newton
+    rate = jnp.where(swept, coef / unit, solved_score * unit) - end
+    position = Position(Line(end, rate), jnp.where(swept, sign, coef / unit), jnp.ones_like(lam))
+    course = Course(
+        Line(l1.end * unit, l1.rate * unit),
+        penalty.lower / unit,
+        penalty.upper / unit,
+        slack=_SLACK * penalty.allowance(coef, lam) * unit,
+        reach=max_abs(jnp.maximum(violation, 0) * unit),
+    )
+    tableau, moved, expected = follow(tableau, position, course)
+    moved, expected = moved * unit, expected / unit
+    asked = jnp.where(tableau.swept & (at.steps > 0), score - expected, 0)
+    return _Model(
+        tableau, unit, drift, secants, asked, expected - forecast + lam * penalty.l2 * moved
+    ), moved
+
+
+def _set_out_on_path(
+    problem: GramProblem, penalty: ScaledPenalty, lambdas: Array
+) -> tuple[Tableau, Position, Course, Array]:
+    """The homotopy along the lasso path from infinity, where s is lambda less the last lambda."""
+    last, zeros = lambdas[-1], jnp.zeros_like(problem.null_score)
+    course = Course(
+        Line(last * penalty.l1, penalty.l1),
+        penalty.lower,
+        penalty.upper,
+        slack=_SLACK * penalty.allowance(zeros, last),
+        reach=penalty.score_scale,
+    )
+    position = Position(Line(problem.null_score, zeros), zeros, jnp.full_like(last, jnp.inf))
+    # Fused with the product that made the lambdas, last - last can round to below 0.
+    return Tableau.of(problem.gram), position, course, jnp.maximum(lambdas - last, 0)
+
+
+def _price(problem: NarrowProblem, coef: Array) -> Array | float:
+    """About how many steps cost as much as a new tableau."""
+    if problem.quadratic:
+        return total(coef != 0) / _PIVOTS_PER_STEP
+    # The Hessian is most of it, and splits that advance together share that.
+    return max(8, len(coef) / 25 if control.lockstep() else min(len(coef) / 8, 25))
+
+
+def solve(
+    problem: NarrowProblem,
+    penalty: ScaledPenalty,
+    lambdas: Array,
+    start: Array,
+    max_iter: Array,
+    draft: Solution | None = None,
+) -> Solution:
+    def step(memory: tuple[Age, _Model], at: Iterate) -> tuple[tuple[Age, _Model], Array]:
+        def build(hessian: Array, lam: Array) -> _Model:
+            if penalty.outputs > 1:
+                hessian = _hold_class_sums(hessian, penalty, lam)
+            return _build(hessian, lam * penalty.l2 + at.damping)
+
+        price = _price(problem, at.coef)
+        age, model = refresh(
+            problem,
+            at,
+            *memory,
+            build,
+            price=price,
+            least_steps=2 if problem.quadratic else 3,
+            stall=0.5,
+        )
+        model, coef = _step(penalty, model, at)
+        return (age, model), coef
+
+    blank = _build(jnp.zeros((len(start), len(start)), start.dtype), jnp.ones_like(start))
+    memory = (Age.overdue(lambdas), blank)
+    return descend(step, memory, problem, penalty, lambdas, start, max_iter, draft)
+
+
+def trace_with_gain(
+    problem: GramProblem,
+    penalty: ScaledPenalty,
+    lambdas: Array,
+    start: Array,
+    max_iter: Array,
+    mend: bool,
+) -> tuple[Solution, Array]:
+    """A lasso path in one homotopy. Only mending it needs a start or iterations.
+
+    The tableau also bounds the gain of `accuracy.Errors`, by the trace of the inverse Hessian at
+    the end of the path and what each other column would add to it.
+    """
+    tableau, coef, _ = follow(*_set_out_on_path(problem, penalty, lambdas))
+    draft = Solution.finite(coef, penalty.kkt(coef, problem.score(coef), lambdas))
+    inverse = jnp.where(tableau.swept, -tableau.diagonal, 1 / tableau.diagonal)
+    gain = total(jnp.where(penalty.upper > penalty.lower, inverse, 0))
+    if not mend:
+        return draft, gain
+    failed = ~(max_abs(draft.kkt) <= penalty.tol)
+    mended = control.once_if(
+        failed, lambda draft: solve(problem, penalty, lambdas, start, max_iter, draft), draft
+    )
+    return mended, jnp.where(failed, jnp.inf, gain)
+
+
+def tracer(mend: bool) -> Solver:
+    return lambda *args: trace_with_gain(*args, mend=mend)[0]  # type: ignore[misc]

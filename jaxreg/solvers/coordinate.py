@@ -1,0 +1,141 @@
+"""Cyclic coordinate descent with warm starts, screening and Anderson acceleration.
+
+Under a group penalty it updates a column's outputs together. For a loss that is not quadratic, it
+descends on a quadratic model.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._core import control
+from jaxreg._core.native import native
+from jaxreg._core.numeric import entry, eps, matmul, with_entry
+from jaxreg._core.reductions import argmax_abs, total
+from jaxreg.penalties.scaled import ScaledPenalty
+from jaxreg.problems.forms import NarrowProblem
+from jaxreg.problems.least_squares import GramProblem
+from jaxreg.solvers.base import Solution
+from jaxreg.solvers.descent import Age, Iterate, descend, refresh
+
+MAX_ITER = 2000
+_SWEEPS = 8  # per step: between two extrapolations, and two KKT checks
+_LENGTHS = 6  # tried along an extrapolation, each half the one before
+
+
+class Point(NamedTuple):
+    coef: Array
+    score: Array  # of the quadratic model
+
+
+def _screen(penalty: ScaledPenalty, at: Iterate, width: int) -> tuple[Array, Array]:
+    """The blocks worth visiting, and their number: those off zero, and those about to be."""
+    near = penalty.violation(at.coef, at.score, at.lam) > -0.1 * at.lam * penalty.l1
+    kept = (near | (at.coef != 0)).reshape(width, -1).any(0)
+    return jnp.nonzero(kept, size=len(kept))[0].astype(jnp.int32), total(kept)
+
+
+def _sweeps(hessian: Array, penalty: ScaledPenalty, at: Iterate) -> tuple[Array, Array]:
+    """The coefficients before the first sweep and after each one, and the final score."""
+    width = penalty.outputs if penalty.grouped else 1
+    n_blocks = len(at.coef) // width
+    order, count = _screen(penalty, at, width)
+    # Least squares has one Hessian for all outputs; otherwise they are coupled.
+    coupled = width > 1 and len(hessian) == len(at.coef)
+    if coupled:
+        rows = hessian.reshape(width, n_blocks, width, n_blocks)
+        curvature = jnp.abs(jnp.diagonal(rows, axis1=1, axis2=3)).sum(1).max(0)
+    else:
+        curvature = jnp.diagonal(hessian)
+    curvature = jnp.maximum(curvature, eps(hessian)) + at.damping
+
+    def column(values: Array, j: Array) -> Array:
+        return lax.dynamic_index_in_dim(values, j, 1, keepdims=False, allow_negative_indices=False)
+
+    def update(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        (coef, score), j = state, entry(order, k)
+        old, bend = column(coef, j), entry(curvature, j)
+        pull = column(score, j) + bend * old - at.damping * (old - column(start, j))
+        new = penalty.block(j, width).minimise(pull, bend, at.lam)
+        if coupled:
+            for output in range(width):
+                row = entry(hessian, output * n_blocks + j).reshape(score.shape)
+                score -= (new - old)[output] * row
+        else:
+            score -= (new - old)[:, None] * entry(hessian, j)
+        return lax.dynamic_update_index_in_dim(coef, new, j, 1, allow_negative_indices=False), score
+
+    def sweep(k: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        coef, score = lax.fori_loop(jnp.int32(0), count, update, state[:2])
+        return coef, score, with_entry(state[2], k + 1, coef.ravel())
+
+    start, history = at.coef.reshape(width, -1), jnp.tile(at.coef, (_SWEEPS + 1, 1))
+    run = native(lambda state: lax.fori_loop(jnp.int32(0), jnp.int32(_SWEEPS), sweep, state))
+    _, score, history = run((start, at.score.reshape(width, -1), history))
+    return history, score.ravel() - at.damping * (history[-1] - at.coef)
+
+
+def _extrapolate(history: Array) -> Array:
+    """The move to the affine combination of iterates whose combined moves are shortest."""
+    moves = jnp.diff(history, axis=0)
+    jitter = eps(moves) * jnp.linalg.norm(moves) * jnp.eye(len(moves), dtype=moves.dtype)
+    triangle = jnp.linalg.qr(jnp.concatenate([moves.T, jitter]), mode="r")
+    weights = jnp.ones((len(moves), 1), moves.dtype)
+    for transpose in (True, False):
+        weights = lax.linalg.triangular_solve(
+            triangle, weights, left_side=True, transpose_a=transpose
+        )
+    return matmul(weights[:, 0] / weights.sum(), history[1:] - history[-1])
+
+
+def search(hessian: Array, penalty: ScaledPenalty, at: Iterate, point: Point, move: Array) -> Point:
+    """The best of `point` and fractions of `move` from it, each stopped at kinks and bounds."""
+    coef, has_kink = point.coef, at.lam * penalty.l1 > 0
+    inward = -penalty.inner(coef, move)
+    room = jnp.where(has_kink & (inward > 0), penalty.inner(coef, coef) / inward, jnp.inf)
+    lengths = jnp.append(0.5 ** jnp.arange(_LENGTHS, dtype=coef.dtype), jnp.minimum(room.min(), 1))
+    trials = jnp.clip(coef + lengths[:, None] * move, penalty.lower, penalty.upper)
+    trials = jnp.where(
+        (lengths[:, None] >= room) | (has_kink & (penalty.magnitude(coef) == 0)), 0, trials
+    )
+    moves = trials - coef
+    bends = GramProblem(hessian, coef).curve(moves) + at.damping * moves
+    gains = total(moves * (point.score - bends / 2)) - penalty.change(coef, trials, at.lam)
+    best = argmax_abs(jnp.where(gains > 0, gains, 0))
+    better = entry(gains, best) > 0
+    return Point(
+        jnp.where(better, entry(trials, best), coef),
+        jnp.where(better, point.score - entry(bends, best), point.score),
+    )
+
+
+def improve(hessian: Array, penalty: ScaledPenalty, at: Iterate) -> Point:
+    history, score = _sweeps(hessian, penalty, at)
+    return search(hessian, penalty, at, Point(history[-1], score), _extrapolate(history))
+
+
+def solve(
+    problem: NarrowProblem,
+    penalty: ScaledPenalty,
+    lambdas: Array,
+    start: Array,
+    max_iter: Array,
+    on_model: Callable[[Array, ScaledPenalty, Iterate], Point] = improve,
+) -> Solution:
+    def step(
+        memory: tuple[Age, Array] | None, at: Iterate
+    ) -> tuple[tuple[Age, Array] | None, Array]:
+        if memory is None:
+            hessian = problem.hessian(at.coef, jnp.bool_(True))
+        else:
+            options = {"price": 8, "least_steps": 3, "stall": 0.9}
+            memory = refresh(problem, at, *memory, lambda hessian, _: hessian, **options)  # type: ignore[arg-type]
+            hessian = memory[1]
+        return memory, control.per_problem(on_model)(hessian, penalty, at).coef
+
+    memory = (Age.overdue(lambdas), jnp.zeros((len(start), len(start)), start.dtype))
+    return descend(
+        step, None if problem.quadratic else memory, problem, penalty, lambdas, start, max_iter
+    )

@@ -1,0 +1,78 @@
+"""Whether the unpenalised coefficients of a fit have no finite optimum.
+
+They have none if the loss never rises along some direction (Albert and Anderson, 1984). A solver
+stops once the gradient has died away along it, and so has the curvature, which gives it away.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
+
+from jaxreg._core import control
+from jaxreg._core.numeric import entry, eps, ratio
+from jaxreg._core.reductions import max_abs, total
+from jaxreg.penalties.scaled import ScaledPenalty
+from jaxreg.problems.forms import hessian_over
+from jaxreg.problems.glm import GlmProblem
+from jaxreg.solvers.base import Solution
+
+_FAR = 100  # in standardised coefficients
+_NEAR = 0.01  # of that
+_FILTER_PASSES = 4
+
+
+def is_unbounded(here: Array, ahead: Array, behind: Array) -> Array:
+    """From the losses at a fit and far to either side. An aliased direction is flat on both."""
+    steep_behind = ~(behind - here < 1e-3)  # it may have overflowed
+    return steep_behind & ~(ahead - here > 1e-4 * jnp.fmin(behind - here, 1))
+
+
+def _separates(
+    problem: GlmProblem, penalty: ScaledPenalty, coef: Array, free: Array, width: int
+) -> Array:
+    flat, hessian = hessian_over(problem, penalty, coef, free, width, own=True)
+    inside, identity = free[flat], jnp.eye(len(flat), dtype=coef.dtype)
+    hessian = jnp.where(inside[:, None] & inside, hessian, identity)
+    reach = _FAR + 4 * max_abs(jnp.where(free, coef, 0))  # back past where the solver set out
+
+    def direction(ridge: Array, passes: Array, start: Array) -> Array:
+        lower = lax.linalg.cholesky(hessian + ridge * identity, symmetrize_input=False)
+        kept = jnp.where(inside, start[flat], 0)
+        kept = lax.fori_loop(0, passes, lambda _, x: ridge * cho_solve((lower, True), x), kept)
+        return jnp.zeros_like(coef).at[flat].set(kept * ratio(reach, max_abs(kept)))
+
+    def runs_off(candidate: tuple[Array, Array, Array]) -> Array:
+        far = direction(*candidate)
+        # Far out a loss may overflow and tell nothing, so it must not rise nearby either.
+        points = coef + jnp.asarray([0, 1, _NEAR, -1], coef.dtype)[:, None] * far
+        losses = control.each(problem.loss, jnp.clip(points, penalty.lower, penalty.upper))
+        return is_unbounded(losses[0], losses[1:3], losses[3]).all() & jnp.isfinite(total(far))
+
+    # Newton's step, and the part of the fit that has next to no curvature, at two thresholds.
+    ridges = jnp.asarray([32 * eps(coef), eps(coef) ** 0.45, eps(coef) ** 0.25], coef.dtype)
+    passes = jnp.asarray([1, _FILTER_PASSES, _FILTER_PASSES], jnp.int32)
+    starts = jnp.stack([problem.score(coef), coef, coef])
+    return lax.map(runs_off, (ridges, passes, starts)).any()
+
+
+def examined(
+    solution: Solution, problem: GlmProblem, penalty: ScaledPenalty, lambdas: Array, width: int
+) -> Solution:
+    """`solution`, marked wherever it diverges. All positive lambdas share one answer."""
+
+    def examine(turn: Array, diverging: Array) -> Array:
+        k = jnp.where(turn == 0, 0, len(lambdas) - 1)
+        coef, lam = entry(solution.coef, k), entry(lambdas, k)
+        free = (lam * (penalty.l1 + penalty.l2) == 0) & penalty.moving(coef, lam)
+        # The solver's own test, along its last step, is enough for the intercepts alone.
+        worth = (total(free) > penalty.outputs) & ((turn == 0) | (lam == 0))
+
+        def test(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            return _separates(problem, penalty, carry[1], free, width), -carry[1]
+
+        found, _ = control.once_if(worth, test, (jnp.bool_(False), coef))
+        return diverging | (worth & found & (lambdas <= lam))
+
+    turns = min(len(lambdas), 2)
+    diverging = lax.fori_loop(0, turns, examine, solution.diverging)
+    return solution._replace(diverging=diverging | (diverging & (lambdas > 0)).any())

@@ -1,0 +1,167 @@
+"""`map_batch` and `simulate`."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh
+
+from jaxreg._core import control, inputs
+from jaxreg._core.inputs import aligned_empty
+from jaxreg._core.program import is_plain_call
+from jaxreg._core.status import Status, warn
+from jaxreg.streaming.devices import as_mesh
+from jaxreg.studies import memory as memories
+from jaxreg.studies.arguments import InAxes, sort_arguments
+from jaxreg.studies.checkpoint import Checkpoint
+from jaxreg.studies.engine import Engine
+from jaxreg.studies.member import Member, nbytes, trace
+from jaxreg.studies.schedule import run_chunks
+from jaxreg.studies.traced import in_chunks
+
+R = TypeVar("R")
+
+_QUIET_SECONDS = 1  # a shorter study shows no bar
+
+
+def map_batch(
+    function: Callable[..., R],
+    *args: Any,
+    in_axes: InAxes = 0,
+    chunk_size: int | None = None,
+    memory: float | None = None,
+    devices: Sequence[Any] | Mesh | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+) -> R:
+    """`jax.vmap(function, in_axes)(*args)`, in chunks that fit memory, on every core and device.
+
+    Args:
+        function: Any function that JAX can trace. Return only what you need: all of it is kept.
+        *args: Arrays, or pytrees of them. A NumPy memory map is read one chunk at a time.
+        in_axes: The axis of the members; or one for each argument, with None where it is shared.
+        chunk_size: Members per chunk. By default it follows from `memory`.
+        memory: Bytes of working memory for each device, beside the arguments and the results. By
+            default, half of what an accelerator has free, or a quarter of the host's.
+        devices: By default all of them. With several processes, each must make the same call.
+        checkpoint: A folder that keeps each finished chunk. The same call then resumes, and one
+            with more members extends the study. A different study is refused.
+        progress: Whether to show a bar once the study has run for a second.
+
+    Returns:
+        The results, stacked. A member that fails has its own `status`, and one warning counts them.
+        Under `jit`, `vmap` or `grad` this is a plain loop over chunks, without a bar or warning.
+    """
+    chunk_size = None if chunk_size is None else inputs.count("chunk_size", chunk_size)
+    if memory is not None and not (isinstance(memory, int | float) and 0 < memory < np.inf):
+        raise ValueError(f"memory must be a positive number of bytes, such as 2e9, not {memory!r}.")
+    budget = None if memory is None else max(int(memory), 1)
+    arguments = sort_arguments(args, in_axes)
+    member, shared, batch = trace(function, arguments)
+    size = arguments.size
+    if not is_plain_call(shared, batch):
+        if checkpoint is not None:
+            raise TypeError(
+                "checkpoint writes files, which cannot be done under jit, vmap or grad."
+            )
+        budget = budget or memories.default_budget(jax.local_devices()[:1])
+        fitting = max(budget // (2 * member.working_bytes(len(batch)) + 1), 1)
+        return member.result(in_chunks(member, shared, arguments, chunk_size or fitting))
+
+    mesh, results, done = as_mesh(devices), _room_for(member, size), np.zeros(size, bool)
+    store = None if checkpoint is None else Checkpoint(checkpoint, member, shared, batch)
+
+    def keep(start: int, stop: int, chunk: list[np.ndarray]) -> None:
+        for stack, values in zip(results, chunk, strict=True):
+            stack[start:stop] = values
+        done[start:stop] = True
+
+    for finished in store.read() if store else ():
+        keep(*finished)
+    if store and mesh.is_multi_process:  # what any process lacks is computed by all
+        done &= np.asarray(multihost_utils.process_allgather(done)).all(0)
+    if not done.all():
+        # Only studies should pay for this import.
+        from tqdm.auto import tqdm
+
+        engine = Engine(member, shared, batch, mesh, chunk_size, budget)
+        shown = inputs.flag("progress", progress) and jax.process_index() == 0
+        bar = tqdm(total=size, initial=int(done.sum()), delay=_QUIET_SECONDS, disable=not shown)
+        lock = threading.Lock()
+
+        def finish(start: int, stop: int, chunk: list[np.ndarray]) -> None:
+            keep(start, stop, chunk)
+            if store:
+                store.write(start, stop, chunk)
+            with lock:
+                bar.update(stop - start)
+
+        paced = engine.in_turn and chunk_size is None and not mesh.is_multi_process
+        with bar:
+            run_chunks(engine, done, chunk_size, paced, finish)
+    _warn_of_failures(jax.tree.unflatten(member.structure, results), size)
+    fits = sum(map(nbytes, results)) <= memories.default_budget(jax.local_devices()[:1])
+    return member.result(jax.device_put(results) if control.on_cpu() or fits else results)
+
+
+def simulate(
+    replicate: Callable[..., R], key: Array, n_replicates: int, *shared: Any, **options: Any
+) -> R:
+    """Stack `replicate(jax.random.fold_in(key, i), *shared)` for i from 0 to `n_replicates`.
+
+    Replicate i is the same in a study of any length, and can be rerun alone from its key.
+
+    Args:
+        replicate: Draws data from its key, fits, and returns what is to be kept.
+        key: A JAX random key.
+        n_replicates: How many.
+        *shared: Settings. New values of floats and arrays do not recompile.
+        **options: `chunk_size`, `memory`, `devices`, `checkpoint`, `progress`: see `map_batch`.
+    """
+    if not isinstance(key, Array) or _key_axes(key):
+        raise TypeError(
+            "key must be one JAX random key, such as jax.random.key(0). "
+            "To map over several keys of your own, use map_batch."
+        )
+    numbers = np.arange(inputs.count("n_replicates", n_replicates), dtype=np.uint32)
+
+    def numbered(number: Array, key: Array, *shared: Any) -> R:
+        return replicate(jax.random.fold_in(key, number), *shared)
+
+    in_axes = (0, None, *[None] * len(shared))
+    return map_batch(numbered, numbers, key, *shared, in_axes=in_axes, **options)
+
+
+def _key_axes(key: Array) -> bool:
+    return key.ndim != (0 if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else 1)
+
+
+def _room_for(member: Member, size: int) -> list[np.ndarray]:
+    needed = size * sum(map(nbytes, member.outputs))
+    if needed > memories.host_bytes():
+        raise MemoryError(
+            f"The results of {size:,} members take {needed / 1e9:,.1f} GB, more than this machine "
+            "has. Return less from the function, such as .coef in place of the whole fit."
+        )
+    return [aligned_empty((size, *x.shape), x.dtype) for x in member.outputs]
+
+
+def _warn_of_failures(result: Any, size: int) -> None:
+    worst = np.zeros(size, np.int64)
+    for path, codes in jax.tree.leaves_with_path(result):
+        name = path and getattr(path[-1], "name", getattr(path[-1], "key", None))
+        if name == "status" and codes.dtype.kind in "iu":
+            worst = np.maximum(worst, codes.reshape(size, -1).max(1, initial=0))
+    causes = [
+        f"{hit.sum():,} {status.name} (the first is member {hit.argmax()})"
+        for status in Status
+        if status and (hit := worst == status).any()
+    ]
+    if causes:
+        warn(f"Some of the {size:,} members failed: {', '.join(causes)}. See .status.")

@@ -1,0 +1,190 @@
+"""The summaries of least squares and of GLMs."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxreg._adapter.scope import compute
+from jaxreg._core.status import Status
+from jaxreg.cv.measures import concordance
+from jaxreg.families import Cox, Gamma
+from jaxreg.inference import GLMFit, LinearFit
+from jaxreg.inference.fit import Fit
+from jaxreg.summary import significance
+from jaxreg.summary.naming import Naming, family_name, flat_labels, marked
+from jaxreg.summary.numbers import STARS_LEGEND, aligned, number, p_values, rounded, stars
+from jaxreg.summary.report import Alert, Summary, Table, trouble
+
+_MOST_DF_TO_LIST_RESIDUALS = 5
+
+
+def by_param(fit: Fit, naming: Naming, columns: dict[str, Any]) -> pd.DataFrame:
+    """From arrays that are shaped like `params`. A multinomial's come class by class."""
+    names = naming.params
+    index = pd.Index(names)
+    if naming.outputs is not None:
+        index = pd.MultiIndex.from_product([naming.outputs[1:], names])
+    values = {name: np.asarray(x)[: len(names)].T.ravel() for name, x in columns.items()}
+    return marked(pd.DataFrame(values, index), fit.status)
+
+
+def has_tests(fit: Any) -> bool:
+    """Whether the fit converged, but for some estimates that separation sends to infinity."""
+    is_partial = fit.status == Status.SEPARATED and not np.isnan(fit.se).all()
+    return bool(is_partial or not fit.status)
+
+
+def coefficient_table(fit: Fit, naming: Naming) -> pd.DataFrame:
+    """A fit that did not converge has estimates alone."""
+    se = fit.se if has_tests(fit) else np.full_like(fit.se, np.nan)
+    with np.errstate(all="ignore"):
+        statistic = fit.params / se
+        p = significance.p_value(statistic**2, 1, fit.df_test)
+    return by_param(
+        fit, naming, {"estimate": fit.params, "se": se, "statistic": statistic, "p_value": p}
+    )
+
+
+def _coefficients(fit: Fit, naming: Naming) -> list[Any]:
+    table, letter = coefficient_table(fit, naming), "z" if float(fit.df_test) == np.inf else "t"
+    both = aligned(rounded(table[["estimate", "se"]].to_numpy().T, 4))
+    columns = {"Estimate": both[: len(table)]}
+    if isinstance(getattr(fit, "family", None), Cox):
+        with np.errstate(over="ignore"):
+            columns["Hazard ratio"] = aligned(np.exp(table["estimate"]))
+    marks = stars(table["p_value"])
+    if has_tests(fit):
+        columns["Std. Error"] = both[len(table) :]
+        columns[f"{letter} value"] = aligned(np.round(table["statistic"], 3))
+        columns[f"Pr(>|{letter}|)"] = p_values(table["p_value"])
+        columns |= {"": marks} if any(marks) else {}
+    rows = flat_labels(table.index)
+    title = "Coefficients" if has_tests(fit) else "Coefficients at the last step"
+    if aliased := int(table["estimate"].isna().sum()):
+        title += f" ({aliased} not defined because of singularities)"
+    notes = [STARS_LEGEND] if any(marks) else []
+    notes += [f"Standard errors: {naming.covariance}"] if naming.covariance else []
+    if naming.covariance and (table["se"].isna() & table["estimate"].notna()).any():
+        notes.append("A standard error is NA where one row or cluster decides the estimate.")
+    return [Table(columns, rows, title), notes]
+
+
+def _residuals(fit: Fit, residuals: np.ndarray, title: str) -> Table:
+    present = residuals[fit.weights > 0]
+    if fit.df_resid <= _MOST_DF_TO_LIST_RESIDUALS and len(present) <= 12:
+        names, values = [str(k + 1) for k in range(len(present))], present
+    else:
+        names = ["Min", "1Q", "Median", "3Q", "Max"]
+        values = np.quantile(present, [0, 0.25, 0.5, 0.75, 1])
+    cells = aligned(rounded(values, 6, lambda sizes: sizes.max() * 10**0.5))
+    return Table({name: [cell] for name, cell in zip(names, cells, strict=True)}, title=title)
+
+
+def _overall(fit: Any) -> dict[str, Any]:
+    # Leaving the p-value unread spares compiling it for every shape of fit.
+    test = fit.overall_test
+    return {"statistic": test.statistic, "df": test.df, "df_denominator": test.df_denominator}
+
+
+@jax.jit
+def _linear_figures(fit: LinearFit) -> dict[str, Any]:
+    names = ("r2", "adj_r2", "pearson_residuals")
+    return {name: getattr(fit, name) for name in names} | {"test": _overall(fit)}
+
+
+def _shown_p(test: dict[str, Any]) -> str:
+    return p_values(significance.p_value(**test), 4)[0]
+
+
+def linear_summary(fit: LinearFit, naming: Naming) -> Summary:
+    figures = compute(_linear_figures, fit)
+    test, is_weighted = figures["test"], np.ptp(fit.weights[fit.weights > 0]) > 0
+    lines = [f"Residual standard error: {number(fit.sigma)} on {fit.df_resid} degrees of freedom"]
+    lines += naming.dropped
+    if test["df"] > 0:
+        lines += [
+            f"Multiple R-squared: {number(figures['r2'])}, "
+            f"Adjusted R-squared: {number(figures['adj_r2'])}",
+            f"F-statistic: {number(test['statistic'])} on {test['df']} and "
+            f"{test['df_denominator']:.0f} DF, p-value: {_shown_p(test)}",
+        ]
+        if naming.covariance and np.isnan(test["statistic"]):
+            lines[-1] = "F-statistic: NA, as this covariance has too low a rank to test all slopes"
+    # Rounding leaves residuals of about this size, whatever the model.
+    is_exact = fit.residual_norm <= 1e-14 * fit.response_norm
+    return Summary(
+        naming.heading("Linear model"),
+        Alert("The fit is exact, so its standard errors and tests mean nothing.")
+        if is_exact
+        else None,
+        _residuals(
+            fit, figures["pearson_residuals"], "Weighted residuals" if is_weighted else "Residuals"
+        ),
+        *_coefficients(fit, naming),
+        lines,
+    )
+
+
+@jax.jit
+def _generalized_figures(fit: GLMFit) -> dict[str, Any]:
+    if isinstance(fit.family, Cox):
+        ranking = concordance(fit.eta[0], fit.y, fit.weights, fit.family.strata)
+        return {"aic": fit.aic, "concordance": ranking, "test": _overall(fit)}
+    return {name: getattr(fit, name) for name in ("aic", "deviance", "null_deviance", "df_null")}
+
+
+def is_quasi(fit: GLMFit) -> bool:
+    return fit.estimates_dispersion and not fit.family.has_free_dispersion
+
+
+def glm_title(fit: GLMFit) -> str:
+    link = ", log link" * isinstance(fit.family, Gamma)  # R's default is the inverse
+    return "Cox model" if isinstance(fit.family, Cox) else f"GLM ({_family(fit)}{link})"
+
+
+def _family(fit: GLMFit) -> str:
+    return "quasi" * is_quasi(fit) + family_name(fit.family)
+
+
+def alert(fit: Any, naming: Naming) -> Alert | None:
+    if fit.status and has_tests(fit):
+        diverging = by_param(fit, naming, {"diverging": fit.diverging})["diverging"]
+        names = ", ".join(flat_labels(diverging.index[diverging]))
+        return Alert(f"The data are separated, and give no finite estimate for {names}.")
+    what = trouble(fit.status)
+    return Alert(f"{what.capitalize()}. The figures below are not estimates.") if what else None
+
+
+def generalized_summary(fit: GLMFit, naming: Naming) -> Summary:
+    figures = compute(_generalized_figures, fit)
+    if isinstance(fit.family, Cox):
+        events, test = ((fit.y[:, -1] > 0) & (fit.weights > 0)).sum(), figures["test"]
+        lines = [f"n = {fit.n_obs}, events = {events}", *naming.dropped]
+        lines.append(f"Concordance: {figures['concordance']:.3f}")
+        if has_tests(fit) and test["df"] > 0:
+            lines.append(
+                f"Likelihood ratio test: {number(test['statistic'])} on {test['df']} DF, "
+                f"p-value: {_shown_p(test)}"
+            )
+    else:
+        null, own = aligned([figures["null_deviance"], figures["deviance"]], 5)
+        lines = [
+            f"(Dispersion parameter for {_family(fit)} family taken to be "
+            f"{number(fit.dispersion, 7)})",
+            f"    Null deviance: {null} on {figures['df_null']} degrees of freedom",
+            f"Residual deviance: {own.rjust(len(null))} on {fit.df_resid} degrees of freedom",
+            *naming.dropped,
+        ]
+    lines.append(f"AIC: {number(np.nan if is_quasi(fit) else figures['aic'], 5)}")
+    if fit.theta_se is not None:
+        spread = f", Std. Error: {number(fit.theta_se)}"
+        limit = " (the counts vary no more than Poisson's, so this is the Poisson fit)"
+        lines.append(f"Theta: {number(fit.theta)}{limit if float(fit.theta) == np.inf else spread}")
+    lines.append(
+        f"Newton iterations: {fit.n_iterations}" + ", without converging" * (not has_tests(fit))
+    )
+    heading = naming.heading(glm_title(fit))
+    heading += [f"Each class is set against {naming.outputs[0]}."] if naming.outputs else []
+    return Summary(heading, alert(fit, naming), *_coefficients(fit, naming), lines)
