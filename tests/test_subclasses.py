@@ -1,10 +1,11 @@
-"""A subclass of a built-in family is fitted with its own loss."""
+"""A subclass of `Family`, or of a built-in family, is fitted with its own loss."""
 
 import dataclasses
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from inference_cases import data
 
@@ -69,3 +70,48 @@ def test_a_subclass_that_keeps_the_loss_keeps_least_squares():
 def test_what_cannot_be_honoured_is_refused(parent, name):
     with pytest.raises(TypeError, match=f"Own, a subclass of {parent.__name__}"):
         jaxreg.lasso(X, D["amount"], family=subclass(parent, **{name: lambda _, x: x})())
+
+
+@jaxreg.pytree
+class Shifted(jaxreg.Family):
+    """The logistic loss in eta - 1, which is not 0 at its least."""
+
+    target = "binary"
+
+    def loss(self, eta, y):
+        return jnp.logaddexp(0, eta - 1) - y * (eta - 1) + 3 * y + 1
+
+
+@jaxreg.pytree
+class Counts(jaxreg.Family):
+    target = "positive"
+
+    def loss(self, eta, y):
+        return jnp.exp(eta) - y * eta
+
+    def mean(self, eta):
+        return jnp.exp(eta)
+
+
+def test_a_loss_and_a_target_make_a_family():
+    frame = pd.DataFrame({"x": X[:, 0], "y": np.where(D["binary"], "yes", "no")})
+    own, known = (jaxreg.glm("y ~ x", frame, family=f) for f in (Shifted(), "binomial"))
+    for name in ("se", "deviance", "null_deviance", "fitted", "deviance_residuals"):
+        np.testing.assert_allclose(getattr(own, name), getattr(known, name), rtol=1e-6)
+    assert list(own.predict(frame, scale="class")) == list(known.predict(frame, scale="class"))
+    assert "GLM (shifted)" in str(own.summary())
+    with pytest.raises(ValueError, match="y must be finite and in the family's support"):
+        jaxreg.glm(X, 2.0 * D["binary"], Shifted())
+
+
+@pytest.mark.slow
+def test_a_loss_that_is_not_half_the_deviance_in_cross_validation():
+    y = np.round(3 * D["proportion"])
+    own, known = (jaxreg.lasso_cv(X, y, [0.1, 0.01], family=f) for f in (Counts(), "poisson"))
+    np.testing.assert_allclose(own.mean, known.mean, rtol=1e-4)
+    np.testing.assert_allclose(own.path.dev_ratio, known.path.dev_ratio, rtol=1e-4, atol=1e-8)
+
+
+def test_a_flag_with_an_unknown_value_is_refused():
+    with pytest.raises(ValueError, match=r"Own\.target must be one of"):
+        jaxreg.glm(X, D["binary"], subclass(Counts, target="counts")())

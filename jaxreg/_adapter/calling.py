@@ -10,7 +10,6 @@ from jaxreg._adapter.folds import Padded, can_be_padded
 from jaxreg._adapter.padding import Sample, extended
 from jaxreg._adapter.scope import compute, lent
 from jaxreg.cv.schemes import as_scheme
-from jaxreg.families import Gaussian
 
 R = TypeVar("R")
 
@@ -39,7 +38,7 @@ def call(
     elif scheme is not None:
         options["folds"] = Padded(scheme, sample.n)
     # Other families refit by Newton's method, which such columns make many times slower.
-    widen &= isinstance(sample.family, Gaussian)
+    widen &= sample.family.is_gaussian
     if widen := widen and pad and options.get("penalty_factor") is None:
         sample = sample.widened()
     for name in ("groups", "strata"):
@@ -63,4 +62,4 @@ def pilot_may_be_padded(pilot: Any, family: Any, n: int, p: int) -> bool:
     """Whether it is sure to be the same for a padded sample: it makes no splits of its own."""
     if not isinstance(pilot, str):
         return not callable(pilot) and n >= p
-    return isinstance(family, Gaussian) and pilot in ("auto", "ols") and n > 2 * (p + 1)
+    return family.is_gaussian and pilot in ("auto", "ols") and n > 2 * (p + 1)

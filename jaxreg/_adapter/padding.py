@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from jaxreg._core import inputs, sparse
-from jaxreg.families import Cox
 
 _ALIGNMENT = 64  # bytes; XLA borrows such memory, and copies any other
 _FEWEST_ROWS = 256
@@ -124,8 +123,7 @@ class Sample:
         elif width > p or len(X) != n_rows(n, p) or not is_borrowable(X):
             X = padded(X[:n], width)
         size = X.shape[0]
-        if isinstance(family, Cox):
-            family = Cox(family.ties, extended(family.strata, size))
+        family = family.take_rows(extended(np.arange(n), size))
         weights = extended(np.broadcast_to(1.0, n) if weights is None else weights, size, 0)
         return Sample(X, extended(y, size), weights, extended(offset, size), family, n, p)
 
@@ -149,8 +147,6 @@ class Sample:
 
     def trimmed(self) -> "Sample":
         """Without the padding rows."""
-        n, family = self.n, self.family
-        if isinstance(family, Cox) and family.strata is not None:
-            family = Cox(family.ties, family.strata[:n])
+        n, family = self.n, self.family.take_rows(slice(self.n))
         offset = None if self.offset is None else self.offset[:n]
         return Sample(self.X[:n], self.y[:n], self.weights[:n], offset, family, n, self.p)

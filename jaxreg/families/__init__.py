@@ -9,15 +9,8 @@ from jaxreg.families import subclassing
 from jaxreg.families.base import Family
 from jaxreg.families.cox import Cox
 from jaxreg.families.custom import Custom
-from jaxreg.families.scalar import (
-    Binomial,
-    Gamma,
-    Gaussian,
-    NegativeBinomial,
-    Poisson,
-    Probit,
-    Tweedie,
-)
+from jaxreg.families.negative_binomial import NegativeBinomial
+from jaxreg.families.scalar import Binomial, Gamma, Gaussian, Poisson, Probit, Tweedie
 from jaxreg.families.vector import MultiGaussian, Multinomial
 
 __all__ = [
@@ -56,12 +49,10 @@ def as_family(family: Any) -> Family:
         return _BY_NAME[family]()
     if hasattr(family, "loss"):
         if any(leaf is family for leaf in jax.tree.leaves(family)):
-            raise TypeError("family must be a pytree: see jax.tree_util.register_dataclass.")
+            raise TypeError("family must be a pytree: decorate its class with jaxreg.pytree.")
         if isinstance(family, Family):
             subclassing.check(family)
-            # Elsewhere, a `Gaussian` stands for least squares.
-            if family.quadratic or not isinstance(family, Gaussian):
-                return family
+            return family
         methods = (getattr(type(family), name, None) for name in ("mean", "in_support"))
         return Custom(type(family).loss, next(methods), next(methods), family)
     if callable(family):

@@ -1,4 +1,4 @@
-"""Cox's proportional hazards model."""
+"""The proportional hazards model of Cox (1972), with ties as in Efron (1977) or Breslow (1974)."""
 
 import dataclasses
 from typing import Any, ClassVar, NamedTuple, Self
@@ -12,8 +12,7 @@ from jaxreg._core.numeric import ratio
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.status import Rule, Status, finite
 from jaxreg.families.base import Family, Target
-from jaxreg.families.risk_sets import RiskSets, running_sum
-from jaxreg.families.ties import merge_near_ties
+from jaxreg.families.risk_sets import RiskSets, merge_near_ties, running_sum
 
 
 class Events(NamedTuple):
@@ -43,6 +42,7 @@ class Cox(Family):
     """
 
     target: ClassVar[Target] = "survival"
+    name: ClassVar[str] = "Cox"
     has_intercept: ClassVar[bool] = False
     couples_rows: ClassVar[bool] = True
     ties: str = static(default="efron")
@@ -88,6 +88,16 @@ class Cox(Family):
 
     def response(self, y: Array) -> RiskSets:
         return RiskSets.of(y, None if self.strata is None else jnp.asarray(self.strata, jnp.int32))
+
+    def sample_size(self, y: Array, weights: Array) -> Array:
+        """The number of events."""
+        return ((y[:, -1] > 0) & (weights > 0)).sum()
+
+    def take_rows(self, index: Any) -> Self:
+        if self.strata is None or index is None:
+            return dataclasses.replace(self, strata=None, stratum_names=None)
+        strata = self.strata if inputs.is_traced(self.strata) else np.asarray(self.strata)
+        return dataclasses.replace(self, strata=strata[index])
 
     def strata_for_folds(self, y: Any) -> Any:
         return y[:, -1]

@@ -1,14 +1,12 @@
 """A family made from a user's loss."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
-import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._core.pytree import pytree, static
-from jaxreg.families import saturated
-from jaxreg.families.base import Family
+from jaxreg.families.base import Family, row_losses
 
 
 @pytree
@@ -23,7 +21,6 @@ class Custom(Family):
         parameters: A pytree of numbers that can change, or be batched, without recompiling.
     """
 
-    expected: ClassVar[str] = "be finite and in the family's support"
     function: Callable[..., Array] = static()
     inverse_link: Callable[..., Array] | None = static(default=None)
     support: Callable[..., Any] | None = static(default=None)
@@ -34,18 +31,13 @@ class Custom(Family):
 
     def loss(self, eta: Array, y: Array) -> Array:
         """The user's loss, which may differ from half the deviance by a function of y."""
-        losses = self._call(self.function, eta, y)
-        if jnp.shape(losses) != eta.shape:
-            raise ValueError(
-                f"family's loss must give one value per row, {eta.shape}, not {jnp.shape(losses)}."
-            )
-        return losses.astype(eta.dtype)
+        return row_losses(self._call(self.function, eta, y), eta)
+
+    def constants(self, batch_axes: int = 0) -> dict[str, Any]:
+        return {}
 
     def mean(self, eta: Array) -> Array:
         return eta if self.inverse_link is None else self._call(self.inverse_link, eta)
 
     def in_support(self, y: Any) -> Any:
         return super().in_support(y) if self.support is None else self._call(self.support, y)
-
-    held_out_deviance = saturated.held_out_deviance
-    deviance = saturated.deviance

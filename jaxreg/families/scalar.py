@@ -10,11 +10,12 @@ from jax import Array
 from jax.nn import log_sigmoid
 from jax.scipy.special import log_ndtr, logit, ndtr, ndtri
 
+from jaxreg._core.numeric import ratio, square_root
 from jaxreg._core.pytree import pytree
 from jaxreg._core.status import Rule, Status
 from jaxreg.families import divergence
-from jaxreg.families.base import Family, Target
-from jaxreg.families.divergence import exp_excess, safe_log, times_exp
+from jaxreg.families.base import Dispersion, Family, Target
+from jaxreg.families.divergence import exp_excess, safe_log, saturated_poisson, times_exp
 
 LEAST_PROBABILITY = 1e-5  # in held-out deviance, as in glmnet: one wild row must not decide lambda
 
@@ -26,6 +27,7 @@ class ExponentialFamily(Family):
     """
 
     has_known_link: ClassVar[bool] = True
+    saturates_at_zero: ClassVar[bool] = True
 
     @abc.abstractmethod
     def link(self, mean: Array) -> Array: ...
@@ -41,23 +43,29 @@ class ExponentialFamily(Family):
     def _gap_over(self, eta: Array, y: Array, log_divisor: Array) -> Array:
         """y less the mean, over a divisor."""
 
-    def information(self, eta: Array) -> Array:
+    def _unit_information(self, eta: Array) -> Array:
         """The expected curvature of each row's loss."""
         return jnp.exp(2 * self._log_slope(eta) - self._log_variance(eta))
 
-    def working_residual(self, eta: Array, y: Array) -> Array:
+    def information(self, eta: Array, y: Array, weights: Array) -> Array:
+        return weights * self._unit_information(jnp.where(weights == 0, 0, eta))
+
+    def working_residuals(self, eta: Array, y: Array) -> Array:
         return self._gap_over(eta, y, self._log_slope(eta))
 
-    def pearson_residual(self, eta: Array, y: Array) -> Array:
-        return self._gap_over(eta, y, self._log_variance(eta) / 2)
+    def pearson_residuals(self, eta: Array, y: Array, weights: Array) -> Array:
+        eta = jnp.where(weights == 0, 0, eta)
+        return square_root(weights) * self._gap_over(eta, y, self._log_variance(eta) / 2)
 
 
 @pytree
 class Gaussian(ExponentialFamily):
     """Least squares."""
 
+    expected: ClassVar[str] = "be finite"
     quadratic: ClassVar[bool] = True
-    has_free_dispersion: ClassVar[bool] = True
+    canonical: ClassVar[bool] = True
+    dispersion: ClassVar[Dispersion] = "normal"
 
     def loss(self, eta: Array, y: Array) -> Array:
         return (y - eta) ** 2 / 2
@@ -80,6 +88,7 @@ class Binomial(ExponentialFamily):
 
     expected: ClassVar[str] = "lie in [0, 1] for a binomial model"
     target: ClassVar[Target] = "binary"
+    canonical: ClassVar[bool] = True
 
     def log_mean(self, eta: Array) -> Array:
         return log_sigmoid(eta)
@@ -90,6 +99,9 @@ class Binomial(ExponentialFamily):
     def link(self, mean: Array) -> Array:
         return logit(mean)
 
+    def decision(self, eta: Array) -> Array:
+        return eta
+
     def loss(self, eta: Array, y: Array) -> Array:
         return _of_proportion(y, self.log_mean(eta), self.log_mean(-eta))
 
@@ -97,7 +109,7 @@ class Binomial(ExponentialFamily):
         # Differentiating the loss would cost three times as much, in the innermost loop.
         return weights * (y - jax.nn.sigmoid(eta))
 
-    def information(self, eta: Array) -> Array:
+    def _unit_information(self, eta: Array) -> Array:
         odds = jnp.exp(-jnp.abs(eta))
         return odds / (1 + odds) ** 2
 
@@ -114,14 +126,13 @@ class Binomial(ExponentialFamily):
         chance = jnp.clip(self.mean(eta), LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
         return 2 * _of_proportion(y, jnp.log(chance), jnp.log1p(-chance))
 
-    def in_support(self, y: Any) -> Any:
-        return (y >= 0) & (y <= 1)
-
-    def strata_for_folds(self, y: Any) -> Any:
-        return y
-
-    def is_informative(self, y: Array, weights: Array) -> Array:
-        return ((weights > 0) & (y > 0)).any() & ((weights > 0) & (y < 1)).any()
+    def log_likelihood(
+        self, eta: Array, y: Array, weights: Array, trials: Array | None = None
+    ) -> Array:
+        size = weights if trials is None else trials
+        yes, no = saturated_poisson(size * y), saturated_poisson(size * (1 - y))
+        saturated = (ratio(weights, size) * (yes + no - saturated_poisson(size))).sum()
+        return saturated - self.total_loss(eta, y, weights)
 
 
 def _of_proportion(y: Array, log_yes: Array, log_no: Array) -> Array:
@@ -133,6 +144,8 @@ def _of_proportion(y: Array, log_yes: Array, log_no: Array) -> Array:
 @pytree
 class Probit(Binomial):
     """The binomial model with the normal distribution function as its inverse link."""
+
+    canonical: ClassVar[bool] = False
 
     def log_mean(self, eta: Array) -> Array:
         return log_ndtr(eta)
@@ -147,10 +160,10 @@ class Probit(Binomial):
         above, below = _hazards(eta)
         return jnp.where(weights > 0, weights * (y * below - (1 - y) * above), 0)
 
-    def information(self, eta: Array) -> Array:
+    def _unit_information(self, eta: Array) -> Array:
         return jnp.multiply(*_hazards(eta))
 
-    def working_residual(self, eta: Array, y: Array) -> Array:
+    def working_residuals(self, eta: Array, y: Array) -> Array:
         def over(share: Array, hazard: Array) -> Array:
             return share / jnp.where(share == 0, 1, hazard)
 
@@ -174,7 +187,9 @@ def _hazards(x: Array) -> tuple[Array, Array]:
     return jnp.where(x < 0, inner, outer), jnp.where(x < 0, outer, inner)
 
 
-class _LogLink(ExponentialFamily):
+class LogLink(ExponentialFamily):
+    """For a y that is not negative."""
+
     target: ClassVar[Target] = "positive"
 
     def mean(self, eta: Array) -> Array:
@@ -196,21 +211,21 @@ class _LogLink(ExponentialFamily):
     def _score(self, eta: Array, y: Array) -> Array:
         return self._gap_over(eta, y, self._log_variance(eta) - eta)
 
-    def in_support(self, y: Any) -> Any:
-        return y >= 0
-
-    def is_informative(self, y: Array, weights: Array) -> Array:
-        return ((weights > 0) & (y > 0)).any()
-
 
 @pytree
-class Poisson(_LogLink):
+class Poisson(LogLink):
     """Counts or rates, with a log link."""
 
     expected: ClassVar[str] = "be finite and not negative for a Poisson model"
+    canonical: ClassVar[bool] = True
 
     def loss(self, eta: Array, y: Array) -> Array:
         return divergence.of_count(y, eta)
+
+    def log_likelihood(
+        self, eta: Array, y: Array, weights: Array, trials: Array | None = None
+    ) -> Array:
+        return (weights * saturated_poisson(y)).sum() - self.total_loss(eta, y, weights)
 
     def _score(self, eta: Array, y: Array) -> Array:
         return y - jnp.exp(eta)
@@ -220,14 +235,21 @@ class Poisson(_LogLink):
 
 
 @pytree
-class Gamma(_LogLink):
+class Gamma(LogLink):
     """Positive values whose variance grows as the squared mean, with a log link."""
 
     expected: ClassVar[str] = "be finite and positive for a Gamma model"
-    has_free_dispersion: ClassVar[bool] = True
+    dispersion: ClassVar[Dispersion] = "gamma"
+    name: ClassVar[str] = "Gamma"
+    unusual_link: ClassVar[str | None] = "log"  # R's default is the inverse
 
     def loss(self, eta: Array, y: Array) -> Array:
         return exp_excess(jnp.log(y) - eta)
+
+    def log_likelihood(
+        self, eta: Array, y: Array, weights: Array, trials: Array | None = None
+    ) -> Array:
+        return super().log_likelihood(eta, y, weights) - (weights * jnp.log(y)).sum()
 
     def _score(self, eta: Array, y: Array) -> Array:
         return jnp.exp(jnp.log(y) - eta) - 1
@@ -240,56 +262,11 @@ class Gamma(_LogLink):
 
 
 @pytree
-class NegativeBinomial(_LogLink):
-    """Counts with variance mu + mu^2 / theta and a log link. An infinite `theta` is Poisson.
-
-    Without a `theta`, `glm` estimates it. Other fits need it given.
-    """
-
-    expected: ClassVar[str] = "be finite and not negative for a negative binomial model"
-    theta: Array | float | None = None
-
-    @property
-    def lacks_theta(self) -> bool:
-        return self.theta is None and not self.overridden
-
-    def finite_theta(self, like: Array) -> Array:
-        """`theta`, with a value that no count comes near in the place of infinity."""
-        if self.theta is None:
-            raise ValueError(
-                "NegativeBinomial() has no theta, which only glm estimates, and only for the "
-                "built-in loss. Fit glm(..., family=NegativeBinomial()) first, and pass "
-                "NegativeBinomial(fit.theta) here."
-            )
-        return jnp.minimum(self.theta, jnp.finfo(like.dtype).eps ** -2).astype(like.dtype)
-
-    def loss(self, eta: Array, y: Array) -> Array:
-        # That of y successes and theta failures, at odds of mean / theta.
-        theta = self.finite_theta(eta)
-        log_odds, known = eta - jnp.log(theta), jnp.where(y == 0, theta, y)
-        no = log_sigmoid(-log_odds) + jnp.log1p(y / theta)
-        yes = jnp.where(
-            y > theta, log_sigmoid(log_odds) + jnp.log1p(theta / known), no + eta - safe_log(y)
-        )
-        return divergence.of_split(y, theta, yes, no)
-
-    def _score(self, eta: Array, y: Array) -> Array:
-        mean = divergence.capped_exp(eta)
-        return (y - mean) / (1 + mean / self.finite_theta(eta))
-
-    def _log_variance(self, eta: Array) -> Array:
-        return eta - log_sigmoid(jnp.log(self.finite_theta(eta)) - eta)
-
-    def rules(self) -> tuple[Rule, ...]:
-        return (Rule("theta", Status.BAD_FAMILY, "be positive", lambda t: t > 0), *super().rules())
-
-
-@pytree
-class Tweedie(_LogLink):
+class Tweedie(LogLink):
     """Amounts with exact zeros and variance proportional to mu^power, with a log link."""
 
     expected: ClassVar[str] = "be finite and not negative for a Tweedie model"
-    has_free_dispersion: ClassVar[bool] = True
+    dispersion: ClassVar[Dispersion] = "normal"
     power: Array | float = 1.5
 
     def loss(self, eta: Array, y: Array) -> Array:
@@ -300,6 +277,12 @@ class Tweedie(_LogLink):
             exp_excess(b * log_ratio) / b - exp_excess(a * log_ratio) / a
         )
         return jnp.where(y == 0, jnp.exp(b * eta) / b - times_exp(y, a * eta) / a, positive)
+
+    def log_likelihood(
+        self, eta: Array, y: Array, weights: Array, trials: Array | None = None
+    ) -> Array:
+        """NaN: the density is an infinite series, which R leaves out too."""
+        return jnp.nan * self.total_loss(eta, y, weights)
 
     def _log_variance(self, eta: Array) -> Array:
         return self.power * eta

@@ -6,7 +6,15 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg.families import saturated
+from jaxreg._core import inputs
+
+# What a built-in family may know of its own loss through its own link, and of its loss alone.
+_OF_THE_LINK = (
+    *("quadratic", "has_known_link", "canonical", "unusual_link", "dispersion"),
+    *("residual", "hessian_times", "held_out_deviance", "decision"),
+    *("information", "pearson_residuals", "working_residuals"),
+)
+_OF_THE_LOSS = ("saturates_at_zero", "log_likelihood")
 
 
 def _is_ours(cls: type) -> bool:
@@ -22,6 +30,10 @@ def _depth(cls: type, name: str) -> int:
     return next((k for k, base in enumerate(cls.__mro__) if name in vars(base)), len(cls.__mro__))
 
 
+def _has_link(cls: Any) -> bool:
+    return cls.has_known_link or cls.canonical
+
+
 def drop_shortcuts(cls: Any, generic: Any) -> None:
     """If `cls` has its own loss or mean, derive from those all that is defined further up."""
     parent = _built_in(cls)
@@ -31,25 +43,17 @@ def drop_shortcuts(cls: Any, generic: Any) -> None:
     loss, mean, log_mean = (_depth(cls, name) for name in ("loss", "mean", "log_mean"))
     nearest = min(loss, mean, log_mean)
     # A parent without a link, such as `Custom`, has a loss that does not depend on its mean.
-    if nearest >= ours or (loss >= ours and not (hasattr(parent, "link") or parent.quadratic)):
+    if nearest >= ours or (loss >= ours and not (_has_link(parent) or parent.quadratic)):
         return
-    shortcuts = {
-        "residual": generic.residual,
-        "hessian_times": generic.hessian_times,
-        "held_out_deviance": saturated.held_out_deviance,
-        "deviance": saturated.deviance,
-    }
     if log_mean < min(mean, ours):
         cls.mean = lambda family, eta: jnp.exp(family.log_mean(eta))
     if loss >= ours or cls.loss is _loss_at_own_mean:
         cls.loss, cls.overridden = _loss_at_own_mean, "mean"
-        shortcuts |= {name: getattr(generic, name) for name in ("held_out_deviance", "deviance")}
     else:
         cls.overridden = "loss"
-    for name, method in shortcuts.items():
+    for name in _OF_THE_LINK + _OF_THE_LOSS * (cls.overridden == "loss"):
         if _depth(cls, name) > nearest:
-            setattr(cls, name, method)
-    cls.quadratic = cls.has_known_link = cls.has_free_dispersion = False
+            setattr(cls, name, getattr(generic, name))
 
 
 def _loss_at_own_mean(family: Any, eta: Array, y: Array) -> Array:
@@ -66,6 +70,13 @@ def check(family: Any) -> None:
     """Raise if the family overrides what no fit could honour."""
     cls = type(family)
     parent = _built_in(cls)
+    if parent is cls:
+        return
+    targets = ["real", "positive", "binary", "classes", "multi", "survival"]
+    inputs.choice(f"{cls.__name__}.target", family.target, targets)
+    if family.dispersion is not None:
+        flag = f"{cls.__name__}.dispersion, if not None,"
+        inputs.choice(flag, family.dispersion, ["normal", "gamma"])
     own = {
         name
         for name in ("loss", "total_loss", "link")
@@ -74,9 +85,9 @@ def check(family: Any) -> None:
     kind = f"{cls.__name__}, a subclass of {parent.__name__},"
     if parent.couples_rows and own & {"loss", "total_loss"}:
         raise TypeError(f"{kind} cannot override the loss: a partial likelihood has no other.")
-    if "link" in own and hasattr(parent, "link") and not family.overridden:
+    if "link" in own and _has_link(parent) and not family.overridden:
         raise TypeError(f"{kind} overrides link, but a fit uses its inverse. Override mean.")
-    if family.overridden == "mean" and (parent.has_free_dispersion or parent.quadratic):
+    if family.overridden == "mean" and (parent.dispersion is not None):
         raise TypeError(
             f"{kind} overrides mean, so it must override loss too, with one that is convex in eta."
         )

@@ -13,7 +13,7 @@ from jaxreg._core.numeric import once
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.status import Rule, Status, finite, raise_if_broken
 from jaxreg.families import divergence
-from jaxreg.families.base import Family, Target
+from jaxreg.families.base import Dispersion, Family, Target
 from jaxreg.families.scalar import LEAST_PROBABILITY
 
 
@@ -22,7 +22,11 @@ class MultiGaussian(Family):
     """Least squares on the columns of an (n, responses) y, which share one choice of predictors."""
 
     target: ClassVar[Target] = "multi"
+    dispersion: ClassVar[Dispersion] = "normal"
+    expected: ClassVar[str] = "be finite"
+    name: ClassVar[str] = "mgaussian"
     quadratic: ClassVar[bool] = True
+    saturates_at_zero: ClassVar[bool] = True
     standardize_response: bool = static(default=False)
 
     def loss(self, eta: Array, y: Array) -> Array:
@@ -60,6 +64,8 @@ class Multinomial(Family):
 
     target: ClassVar[Target] = "classes"
     shift_invariant: ClassVar[bool] = True
+    saturates_at_zero: ClassVar[bool] = True
+    canonical: ClassVar[bool] = True
     n_classes: int | None = static(default=None)
     grouped: bool = static(default=False)
 
@@ -80,6 +86,11 @@ class Multinomial(Family):
     def held_out_deviance(self, eta: Array, y: Array) -> Array:
         chance = jnp.clip(self.mean(eta), LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
         return 2 * (divergence.y_log_y(y) - y * jnp.log(chance)).sum(0)
+
+    def log_likelihood(
+        self, eta: Array, y: Array, weights: Array, trials: Array | None = None
+    ) -> Array:
+        return (weights * divergence.y_log_y(y)).sum() - self.total_loss(eta, y, weights)
 
     def in_support(self, y: Any) -> Any:
         return y >= 0 if y.ndim == 2 else (y >= 0) & (y < self.n_classes) & (y % 1 == 0)
@@ -126,6 +137,10 @@ class Multinomial(Family):
         if y.ndim == 1:
             return weights
         return y.sum(1) if weights is None else weights * y.sum(1)
+
+    def sample_size(self, y: Array, weights: Array) -> Array:
+        """As in nnet, the weights are numbers of observations."""
+        return weights.sum()
 
     def strata_for_folds(self, y: Any) -> Any:
         return y if y.ndim == 1 else y.argmax(1)

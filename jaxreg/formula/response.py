@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.families import Binomial, Cox, Family, MultiGaussian, Multinomial, as_family
+from jaxreg.families import Family, as_family
 from jaxreg.formula.encoder import with_levels
 from jaxreg.formula.syntax import Call, Node, spelling
 from jaxreg.formula.values import Factor, Matrix, Value, as_factor, as_numbers, listed
@@ -33,7 +33,7 @@ class Response:
 
 
 def is_cox(family: Any) -> bool:
-    return isinstance(as_family(family), Cox)
+    return as_family(family).target == "survival"
 
 
 def _column_names(node: Node, value: Matrix) -> tuple[str, ...]:
@@ -61,7 +61,7 @@ def _binomial(node: Node, value: Value, family: Family) -> Response:
     return Response(node, factor.codes.astype(float), family, classes=factor.levels)
 
 
-def _multinomial(node: Node, value: Value, family: Multinomial) -> Response:
+def _multinomial(node: Node, value: Value, family: Any) -> Response:
     if isinstance(value, Matrix):
         y, classes = value.values, _column_names(node, value)
     else:
@@ -75,18 +75,19 @@ def _multinomial(node: Node, value: Value, family: Multinomial) -> Response:
 def read_response(node: Node, value: Value, given: Any, strata: Value | None) -> Response:
     family, name = as_family(given), spelling(node)
     is_survival = isinstance(node, Call) and node.function == "Surv"
-    if (is_survival or strata is not None) and not isinstance(family, Cox):
+    if (is_survival or strata is not None) and family.target != "survival":
         raise ValueError('Surv() and strata() are for family="cox".')
-    if isinstance(family, Binomial):
+    if family.target == "binary":
         return _binomial(node, value, family)
-    if isinstance(family, Multinomial):
+    if family.target == "classes":
         return _multinomial(node, value, family)
-    if isinstance(family, Cox):
+    if family.target == "survival":
         if not isinstance(value, Matrix):
             raise ValueError(f"A Cox model's response is Surv(time, event), not {name}.")
         layers = None if strata is None else as_factor(strata).used().codes
-        return Response(node, value.values, Cox(family.ties, layers))
-    if isinstance(family, MultiGaussian):
+        stratified = dataclasses.replace(family.take_rows(None), strata=layers)  # type: ignore[type-var]
+        return Response(node, value.values, stratified)
+    if family.target == "multi":
         if not isinstance(value, Matrix):
             raise ValueError(f"For mgaussian the response is cbind(y1, y2, ...), not {name}.")
         return Response(node, value.values, family, outputs=_column_names(node, value))

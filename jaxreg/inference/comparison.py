@@ -113,8 +113,8 @@ def anova(*fits: Fit) -> Anova:
     """
     same = _comparable(fits)
     if isinstance(fits[0], GLMFit) and not estimates_theta(fits[0]):
-        families = [vars(vars(fit)["family"]) for fit in fits]
-        for name in families[0].keys() & {"theta", "power"}:
+        families = [vars(fit)["family"].constants(same.ndim) for fit in fits]
+        for name in families[0]:
             values = jnp.stack([family[name] for family in families])
             same &= (values == values[0]).all(0)
             if not inputs.is_traced(same) and not same.ndim and not same:

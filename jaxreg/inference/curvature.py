@@ -11,8 +11,7 @@ from jax import Array, lax
 
 from jaxreg._core import shards
 from jaxreg._core.numeric import eps, matmul, once
-from jaxreg.families import Family, Multinomial
-from jaxreg.inference import likelihood
+from jaxreg.families import Family
 from jaxreg.inference.sums import MOST_IN_ONE_PRODUCT, fold_rows
 
 
@@ -42,7 +41,7 @@ class Loss(NamedTuple):
 
     @property
     def n_outputs(self) -> int:
-        return len(self.y) - 1 if isinstance(self.family, Multinomial) else 1
+        return len(self.y) - 1 if self.family.shift_invariant else 1
 
     def at(self, log_theta: Array | None) -> "Loss":
         """With this estimate for a family that lacks theta."""
@@ -51,14 +50,17 @@ class Loss(NamedTuple):
         family: Any = self.family
         return self._replace(family=dataclasses.replace(family, theta=jnp.exp(log_theta)))
 
+    def theta_score(self, log_theta: Array, eta: Array) -> Array:
+        return self.family.theta_score(log_theta, eta[0], self.y, self.weights)
+
     def predictor(self, eta: Array) -> Array:
         """`eta` in the form that the family takes."""
-        return with_reference_class(eta) if isinstance(self.family, Multinomial) else eta[0]
+        return with_reference_class(eta) if self.family.shift_invariant else eta[0]
 
     def free_part(self, offset: Array) -> Array:
         """(outputs, n) from the user's offset."""
         n = self.weights.shape[0]
-        if not isinstance(self.family, Multinomial):
+        if not self.family.shift_invariant:
             return jnp.broadcast_to(offset, (1, n))
         by_class = jnp.broadcast_to(offset, (n, len(self.y))).T
         return by_class[1:] - by_class[0]
@@ -66,27 +68,27 @@ class Loss(NamedTuple):
     def score(self, eta: Array) -> Array:
         """(outputs, n) minus the gradient."""
         residual = self.family.residual(self.predictor(eta), self.y, self.weights)
-        return residual[1:] if isinstance(self.family, Multinomial) else residual[None]
+        return residual[1:] if self.family.shift_invariant else residual[None]
 
     def hessian(self, eta: Array, columns: Array) -> Array:
         """In the coefficients of the (q, n) `columns`, ordered by column and then by output."""
         family, y, weights = self
-        if isinstance(family, Multinomial):
+        if family.shift_invariant:
             return _in_blocks(self._bend_between(eta), len(eta), columns)
         if family.couples_rows:
             bend_of = family.hessian_times(eta[0], y, weights)
             if shards.count(columns) > 1:  # risk sets span devices, so a column at a time travels
                 return lax.map(lambda column: matmul(columns, bend_of(column)), columns)
             return matmul(jax.vmap(bend_of)(columns), columns.T)
-        bend = likelihood.observed_information(family, eta[0], y, weights)
-        if not likelihood.has_known_link(family):
+        bend = family.curvature(eta[0], y, weights)
+        if not family.has_known_link:
             # A loss such as Huber's may have no curvature at all where the search begins.
             bend = jnp.where(bend.sum() > 0, bend + eps(bend) * bend.mean(), weights * eps(bend))
         return weighted_gram(columns, bend)
 
     def _bend_between(self, eta: Array) -> Callable[[Array, Array], Array]:
         """(n,) each row's second derivative in two given outputs."""
-        if self.family.overridden:
+        if not self.family.canonical:
             bend_of = jax.linearize(self.score, eta)[1]
             return lambda a, b: -bend_of(jnp.zeros_like(eta).at[a].set(1))[b]
         chance = self.family.mean(self.predictor(eta))[1:]

@@ -5,15 +5,15 @@ however ill-conditioned X is.
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxreg._core import implicit
 from jaxreg._core.numeric import matmul
-from jaxreg.inference import likelihood
 from jaxreg.inference.curvature import Loss, weighted_gram
 from jaxreg.inference.design import Basis, model_matrix
 
@@ -47,7 +47,7 @@ def _slope(move: Array, given: _Given) -> Array:
 
 def _solve(_: Array, given: _Given, push: Array) -> Array:
     loss = given.loss
-    if isinstance(loss, Squares) or likelihood.observed_is_expected(loss.family):
+    if isinstance(loss, Squares) or loss.family.observed_is_expected:
         return push
     return jnp.linalg.solve(_information(given, expected=False), push)
 
@@ -61,8 +61,8 @@ def _information(given: _Given, expected: bool) -> Array:
     columns = matmul(basis.root, columns)
     if isinstance(loss, Squares):
         return weighted_gram(columns, loss.weights) + aliased
-    if expected and not likelihood.observed_is_expected(loss.family):
-        weights = likelihood.information(loss.family, eta[0], loss.y, loss.weights)
+    if expected and not loss.family.observed_is_expected:
+        weights = loss.family.information(eta[0], loss.y, loss.weights)
         return weighted_gram(columns, weights) + aliased
     return loss.hessian(eta, columns) + aliased
 
@@ -88,3 +88,38 @@ def attach(
     now = given._replace(eta=jnp.zeros(eta.shape) if isinstance(loss, Squares) else moved)
     root = implicit.moving_as(_root, basis.root, now)
     return params + basis.uncentre(theta), moved, dataclasses.replace(basis, root=root)
+
+
+def theta_standard_error(loss: Loss, eta: Array) -> Array:
+    """Of the estimate of theta in `loss`, from the observed information at these means."""
+    estimate = vars(loss.family)["theta"]
+    is_infinite = jnp.isinf(estimate)
+    theta = jnp.where(is_infinite, 1, estimate)
+    one = jnp.ones_like(theta)
+    curvature = jax.jvp(lambda t: loss.theta_score(t, eta), (jnp.log(theta),), (one,))[1]
+    return jnp.where(is_infinite, jnp.inf, theta * lax.rsqrt(jnp.where(is_infinite, 1, -curvature)))
+
+
+def _profile_slope(log_theta: Array, given: tuple[Any, ...]) -> Array:
+    """With the coefficients following theta. An infinite theta stays where it is."""
+    is_infinite, loss, *rest = given
+    eta = attach(loss.at(log_theta), *rest)[1]
+    return jnp.where(is_infinite, -log_theta, loss.theta_score(log_theta, eta))
+
+
+def _profile_solve(log_theta: Array, given: tuple[Any, ...], push: Array) -> Array:
+    one = jnp.ones_like(log_theta)
+    return -push / jax.jvp(lambda t: _profile_slope(t, given), (log_theta,), (one,))[1]
+
+
+def attach_theta(
+    log_theta: Array, loss: Loss, X: Array, offset: Array, params: Array, eta: Array, basis: Basis
+) -> Array:
+    """`log_theta`, with derivatives in `loss`, `X` and `offset`."""
+    is_infinite = jnp.isinf(log_theta)
+    given, start = (
+        (is_infinite, loss, X, offset, params, eta, basis),
+        jnp.where(is_infinite, 0, log_theta),
+    )
+    moving = implicit.at_optimum(_profile_slope, _profile_solve, start, given)
+    return jnp.where(is_infinite, jnp.inf, moving)

@@ -13,8 +13,8 @@ from jaxreg._core.numeric import present, ratio
 from jaxreg._core.program import Program, is_plain_call
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.status import Rule, Status, finite, first_broken, nan_if_bad, raise_if_bad, warn
-from jaxreg.families import Family, MultiGaussian, Multinomial, as_family
-from jaxreg.inference import likelihood, messages, overdispersion, wald
+from jaxreg.families import Family, as_family
+from jaxreg.inference import derivatives, messages, wald
 from jaxreg.inference.curvature import Loss
 from jaxreg.inference.glm_fit import GLMFit
 from jaxreg.inference.maximum_likelihood import estimate
@@ -51,7 +51,7 @@ def _fit(sample: Observations, model: _Model) -> GLMFit:
     offset = loss.free_part(jnp.zeros((), X.dtype) if sample.offset is None else sample.offset)
     found = estimate(loss, X, offset, sample.intercept)
     loss = loss.at(found.log_theta)
-    theta_se = overdispersion.standard_error(loss, found.eta) if family.lacks_theta else None
+    theta_se = derivatives.theta_standard_error(loss, found.eta) if family.lacks_theta else None
 
     # Bad weights or a bad y spoil the means that stand in for X, so their rules come first.
     status = first_broken(model.rules(), model.arguments(sample) | {"X": found.x_mean})
@@ -62,12 +62,12 @@ def _fit(sample: Observations, model: _Model) -> GLMFit:
     df_resid = n_obs * loss.n_outputs - rank
     if model.dispersion is None:
         df = df_resid.astype(X.dtype)
-        spread = norm(likelihood.pearson_residuals(loss.family, found.eta[0], loss.y, weights))
+        spread = norm(loss.family.pearson_residuals(found.eta[0], loss.y, weights))
         sigma = jnp.where(df > 0, ratio(spread, jnp.sqrt(df)), jnp.nan)
     else:
         df, sigma = jnp.full((), jnp.inf, X.dtype), jnp.sqrt(model.dispersion)
     params = jnp.where(found.basis.aliased.reshape(found.params.shape), jnp.nan, found.params)
-    params = params if isinstance(family, Multinomial) else params[:, 0]
+    params = params if family.shift_invariant else params[:, 0]
     fit = GLMFit(
         params=params,
         se=params,
@@ -97,11 +97,11 @@ _PROGRAM = Program(_fit, differentiable=True)
 
 def _dispersion(value: ArrayLike | str | None, family: Family) -> Any:
     if value is None:
-        return None if family.has_free_dispersion else 1.0
+        return None if family.dispersion else 1.0
     if not isinstance(value, str):
         return inputs.scalar("dispersion", value)
     inputs.choice("dispersion, if not a number,", value, ["pearson"])
-    if family.couples_rows or isinstance(family, Multinomial):
+    if family.couples_rows or family.shift_invariant:
         raise ValueError("dispersion cannot be estimated for a Cox or multinomial model.")
     return None
 
@@ -136,7 +136,7 @@ def glm(
     """
     design = inputs.matrix("X", X)
     family, response = as_family(family).check(y, design.shape[0])
-    if isinstance(family, MultiGaussian):
+    if family.target == "multi":
         raise ValueError("family cannot be mgaussian here: ols takes several responses.")
     if offset is not None:
         offset = inputs.offset("offset", offset, design.shape[0], family.n_outputs(response))

@@ -11,8 +11,8 @@ from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.numeric import eps, ratio
 from jaxreg._core.pytree import pytree
 from jaxreg._core.status import Status
-from jaxreg.families import Family, Multinomial
-from jaxreg.inference import likelihood, maximum_likelihood, wald
+from jaxreg.families import Family
+from jaxreg.inference import maximum_likelihood, wald
 from jaxreg.inference.batching import Argument, derived, per_fit
 from jaxreg.inference.curvature import Loss, with_reference_class
 from jaxreg.inference.fit import Fit
@@ -57,11 +57,11 @@ class GLMFit(Fit):
 
     @property
     def _has_classes(self) -> bool:
-        return isinstance(self.family, Multinomial)
+        return self.family.shift_invariant
 
     @property
     def n_parameters(self) -> Array:
-        return self.rank + self.family.has_free_dispersion + (self.theta_se is not None)
+        return self.rank + bool(self.family.dispersion) + (self.theta_se is not None)
 
     @derived
     def deviance(self) -> Array:
@@ -82,7 +82,7 @@ class GLMFit(Fit):
     def log_likelihood(self) -> Array:
         family, y, weights = loss = self._loss
         eta = loss.predictor(self.eta)
-        return likelihood.log_likelihood(family, eta, y, weights, self.trials) + self._blank
+        return family.log_likelihood(eta, y, weights, self.trials) + self._blank
 
     @derived
     def overall_test(self) -> HypothesisTest:
@@ -116,25 +116,23 @@ class GLMFit(Fit):
     def information(self) -> Array:
         """(n,) R's working weights."""
         self._require_plain_rows("information")
-        return likelihood.information(self.family, self.eta[0], self.y, self.weights) + self._blank
+        return self.family.information(self.eta[0], self.y, self.weights) + self._blank
 
     @derived
     def working_residuals(self) -> Array:
         """(n,) on the scale of the linear predictor."""
         self._require_plain_rows("working_residuals")
-        return likelihood.working_residuals(self.family, self.eta[0], self.y)
+        return self.family.working_residuals(self.eta[0], self.y)
 
     @derived
     def pearson_residuals(self) -> Array:
         self._require_plain_rows("pearson_residuals")
-        return likelihood.pearson_residuals(self.family, self.eta[0], self.y, self.weights)
+        return self.family.pearson_residuals(self.eta[0], self.y, self.weights)
 
     @derived
     def deviance_residuals(self) -> Array:
         self._require_plain_rows("deviance_residuals")
-        family, eta = self.family, self.eta[0]
-        known = likelihood.has_known_link(family)
-        unit = 2 * family.loss(eta, self.y) if known else family.held_out_deviance(eta, self.y)
+        unit = self.family.unit_deviance(self.eta[0], self.y)
         size = jnp.sqrt(jnp.where(self.weights == 0, 0, self.weights * jnp.maximum(unit, 0)))
         return jnp.where(self.weights == 0, 0, jnp.sign(self.pearson_residuals) * size)
 
@@ -186,10 +184,7 @@ class GLMFit(Fit):
         return "HC0"
 
     def _bic_size(self) -> Array:
-        if self.family.couples_rows:
-            return ((self.y[:, -1] > 0) & (self.weights > 0)).sum()
-        # As in nnet, a multinomial's weights are numbers of observations.
-        return self.weights.sum() if self._has_classes else self.n_obs
+        return self.family.sample_size(self.y, self.weights)
 
     def _require_one_output(self, what: str) -> None:
         if self._has_classes:
@@ -205,7 +200,7 @@ def _predict(fit: GLMFit, X: Array, offset: Array, scale: str) -> Array:
     eta = fit._linear_predictor(X).T
     eta = (with_reference_class(eta) if fit._has_classes else eta) + offset.T
     if scale == "class":
-        classes = eta if fit._has_classes else with_reference_class(eta[None])
+        classes = eta if fit._has_classes else with_reference_class(fit.family.decision(eta)[None])
         return jnp.where(jnp.isnan(classes).any(0), -1, classes.argmax(0))
     return (eta if scale == "link" else fit.family.mean(eta)).T
 

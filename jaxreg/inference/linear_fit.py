@@ -8,10 +8,10 @@ from jaxreg._core import inputs
 from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.pytree import pytree
 from jaxreg._core.status import Rule, Status, checked
+from jaxreg.families.divergence import gaussian_log_likelihood
 from jaxreg.inference import diagnostics, wald
 from jaxreg.inference.batching import derived, per_fit
 from jaxreg.inference.fit import Fit
-from jaxreg.inference.likelihood import gaussian_log_likelihood
 from jaxreg.inference.reports import HypothesisTest, Interval
 
 _NEW_WEIGHTS = Rule("weights", Status.BAD_WEIGHTS, "be positive", lambda w: w > 0)

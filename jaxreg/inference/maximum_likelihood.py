@@ -9,8 +9,7 @@ from jaxreg._core import control
 from jaxreg._core.numeric import eps, matmul, ratio
 from jaxreg._core.program import Program
 from jaxreg._core.status import Status
-from jaxreg.families import Cox, Gaussian, Multinomial
-from jaxreg.inference import derivatives, least_squares, likelihood, newton, overdispersion
+from jaxreg.inference import derivatives, least_squares, newton
 from jaxreg.inference.curvature import Loss
 from jaxreg.inference.design import Basis
 from jaxreg.inference.sums import largest, norm
@@ -34,7 +33,7 @@ def estimate(loss: Loss, X: Array, offset: Array, intercept: bool) -> Estimate:
         return found
     if found.log_theta is not None:
         found = found._replace(
-            log_theta=overdispersion.attach(found.log_theta, loss, X, offset, *found[:3])
+            log_theta=derivatives.attach_theta(found.log_theta, loss, X, offset, *found[:3])
         )
         loss = loss.at(found.log_theta)
     params, eta, basis = derivatives.attach(loss, X, offset, *found[:3])
@@ -45,21 +44,21 @@ def _estimate(loss: Loss, X: Array, offset: Array, intercept: bool) -> Estimate:
     # Where theta is to be estimated, the search begins at 1.
     log_theta = jnp.zeros((), X.dtype) if loss.family.lacks_theta else None
     family, y, weights = loss.at(log_theta)
-    if isinstance(family, Gaussian):
+    if family.quadratic:
         projection, params, residuals, *_ = least_squares.solve(
             X, (y - offset).T, weights, intercept
         )
         steps, status = jnp.int32(1), _status(jnp.int32(Status.OK), projection.is_rough)
         eta, none = y - residuals.T, jnp.zeros(params.shape, bool)
         return Estimate(params, eta, projection.basis, steps, status, projection.x_mean, none)
-    if isinstance(family, Cox):
-        return _proportional_hazards(loss, X, offset, family.strata)
+    if family.couples_rows:
+        return _proportional_hazards(loss, X, offset, getattr(family, "strata", None))
 
     target, k = jnp.zeros((X.shape[0], 1), X.dtype), loss.n_outputs
-    if likelihood.has_known_link(family):
+    if family.has_known_link:
         # The first step of iteratively reweighted least squares needs no coefficients.
-        eta = family.link(likelihood.starting_mean(family, y, weights))
-        weights = likelihood.information(family, eta, y, weights)
+        eta = family.link(family.starting_mean(y, weights))
+        weights = family.information(eta, y, weights)
         target = (eta - offset + ratio(family.residual(eta, y, loss.weights), weights)).T
     basis, level, effects, x_mean, _, is_rough = least_squares.project(
         X, target, weights, intercept
@@ -128,11 +127,11 @@ def null_deviance(loss: Loss, offset: Array | None, intercept: bool) -> Array:
     """Of the model with the offset and the intercept alone."""
     family, y, weights = loss
     eta = jnp.zeros((loss.n_outputs, weights.shape[0]), weights.dtype) if offset is None else offset
-    if intercept and offset is None and isinstance(family, Multinomial) and not family.overridden:
+    if intercept and offset is None and family.shift_invariant and family.canonical:
         shares = matmul(y, weights / weights.sum())
         logs = jnp.log(jnp.maximum(shares, jnp.finfo(eta.dtype).tiny))
         eta += (logs[1:] - logs[0])[:, None]
-    elif intercept and offset is None and likelihood.has_known_link(family):
+    elif intercept and offset is None and family.has_known_link:
         eta += family.link((weights * y).sum() / weights.sum())
         # At the edge of its range the mean has no link, and fits every row exactly.
         return jnp.where(jnp.isinf(eta[0, 0]), 0, family.deviance(eta[0], y, weights))

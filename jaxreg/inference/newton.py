@@ -13,7 +13,6 @@ from jax import Array, lax
 from jaxreg._core.numeric import eps, matmul, once
 from jaxreg._core.pytree import select
 from jaxreg._core.status import Status
-from jaxreg.inference import likelihood, overdispersion
 from jaxreg.inference.cholesky import inverse_root
 from jaxreg.inference.curvature import Loss, weighted_gram
 from jaxreg.inference.design import Basis
@@ -79,7 +78,8 @@ def _step(loss: Loss, columns: Array, aliased: Array, mass: Array, now: _Iterate
     log_theta = now.log_theta
     if log_theta is not None:
         # Theta is nearly orthogonal to the coefficients, so little is lost by taking turns.
-        log_theta = overdispersion.maximise(loss, eta, log_theta)
+        updated = loss.at(log_theta).family.update(eta[0], loss.y, loss.weights)
+        log_theta = jnp.log(vars(updated)["theta"])
         loss = loss.at(log_theta)
         score = loss.score(eta)
 
@@ -88,7 +88,7 @@ def _step(loss: Loss, columns: Array, aliased: Array, mass: Array, now: _Iterate
     direction = once(summed(root * once(whitened)[:, None], 0)).reshape(len(columns), -1).T
     change, decrement = _combine(direction, columns), summed(whitened**2, 0)
     # A user's linear predictor may be in any units.
-    natural = likelihood.has_known_link(loss.family) or loss.family.couples_rows or len(eta) > 1
+    natural = loss.family.is_unitless
     size = jnp.abs(eta) + (1 if natural else jnp.abs(eta).mean() + jnp.abs(change).mean() + 1e-30)
     move = largest(jnp.where(loss.weights > 0, change / size, 0).ravel())
 
@@ -179,10 +179,8 @@ def minimise(
         eta = now.eta + jnp.where(done, now.change, 0)
         coef = before.coef + matmul(now.position + jnp.where(done, now.direction, 0), whitener)
         root = now.root
-        if not likelihood.observed_is_expected(loss.family):
-            expected = likelihood.information(
-                loss.at(now.log_theta).family, eta[0], loss.y, loss.weights
-            )
+        if not loss.family.observed_is_expected:
+            expected = loss.at(now.log_theta).family.information(eta[0], loss.y, loss.weights)
             final = inverse_root(weighted_gram(columns, expected) + jnp.diag(aliased))[0]
             root = jnp.where(now.status == _NEEDS_NEW_BASIS, root, final)
         root = matmul(root, whitener if k == 1 else jnp.kron(whitener, jnp.eye(k, dtype=X.dtype)))

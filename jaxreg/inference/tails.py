@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._core.numeric import once
+from jaxreg.families.divergence import stirling_error
 
 _LINEAR_FROM = 60.0  # from this exponent on, drop is a straight line to within rounding
 _NEWTON_STEPS = 14  # enough to go from the mode to the least positive float
@@ -33,16 +34,6 @@ def _exp_remainder(x: Array) -> Array:
     for k in range(15, 1, -1):
         series = series * small + 1 / math.factorial(k)
     return jnp.where(near, series, (jnp.exp(large) - 1 - large) / large**2)
-
-
-def stirling_error(x: Array) -> Array:
-    """log Gamma(x) less Stirling's approximation to it."""
-    small, inverse = jnp.where(x < 12, x, 12), 1 / jnp.where(x < 1, 1, x)
-    series = jnp.zeros_like(x)
-    for term in (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12):
-        series = series * inverse**2 + term
-    direct = lax.lgamma(small) - (small - 0.5) * jnp.log(small) + small - math.log(2 * math.pi) / 2
-    return jnp.where(x < (12 if x.dtype == np.float64 else 3), direct, series * inverse)
 
 
 def _shape(a: Array, b: Array) -> tuple[Array, Array, Array]:

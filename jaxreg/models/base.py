@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxreg._adapter import padding
 from jaxreg._adapter.scope import lent
-from jaxreg.families import Binomial
 from jaxreg.formula.design import Design
 from jaxreg.formula.encoder import NewRows
 from jaxreg.formula.evaluation import Evaluator
@@ -71,7 +70,7 @@ class Model(abc.ABC):
     def _outcomes(self, data: Any, **options: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For a ROC curve: the 0 or 1, the linear predictor and the weight of each complete row."""
         design = self.design
-        if not isinstance(design.family, Binomial):
+        if design.family.target != "binary":
             raise ValueError("A ROC curve needs a model of two classes.")
         score, y, weights = self.predict(data, **options), design.y, design.weights
         if score.ndim > 1:

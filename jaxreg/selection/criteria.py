@@ -8,9 +8,7 @@ from jax import Array, lax
 from jaxreg._core.numeric import eps, once
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.status import Rule, Status, finite
-from jaxreg.families import Gamma, Multinomial
-from jaxreg.inference import likelihood
-from jaxreg.inference.tails import stirling_error
+from jaxreg.families.divergence import gaussian_log_likelihood, stirling_error
 from jaxreg.paths.spec import PathSpec
 
 RULES = (
@@ -41,10 +39,6 @@ class Criteria:
 NAMES = tuple(field.name for field in dataclasses.fields(Criteria))
 
 
-def has_free_dispersion(spec: PathSpec) -> bool:
-    return spec.family.quadratic or likelihood.has_free_dispersion(spec.family)
-
-
 def can_fit_every_row(spec: PathSpec) -> bool:
     return spec.X.shape[1] + spec.intercept >= len(spec.y)
 
@@ -61,7 +55,7 @@ def row_weights(spec: PathSpec) -> Array:
 
 
 def n_intercepts(spec: PathSpec) -> int:
-    outputs = spec.outputs - isinstance(spec.family, Multinomial)
+    outputs = spec.outputs - spec.family.shift_invariant
     return outputs * (spec.intercept and spec.family.has_intercept)
 
 
@@ -102,13 +96,10 @@ class CriterionConstants:
         family, dtype = spec.family, weights.dtype
         rows = (weights > 0).sum().astype(dtype)
         responses = spec.outputs if family.quadratic else 1
-        events = ((spec.y[:, -1] > 0) & (weights > 0)).sum() if family.couples_rows else rows
-        events = weights.sum() if isinstance(family, Multinomial) else events  # as in `glm`
-        kind = "gamma" if isinstance(family, Gamma) else "normal"
         yardstick = CriterionConstants(
             n=rows * responses,
-            n_bic=events.astype(dtype),
-            mass=weights.sum() if kind == "gamma" else rows * responses,
+            n_bic=family.sample_size(spec.y, weights).astype(dtype),
+            mass=weights.sum() if family.dispersion == "gamma" else rows * responses,
             constant=jnp.zeros((), dtype),
             unit=unit,
             null_deviance=null_deviance,
@@ -116,16 +107,16 @@ class CriterionConstants:
             candidates=jnp.asarray(candidates, dtype),
             ebic_gamma=ebic_gamma,
             intercepts=n_intercepts(spec),
-            kind=kind if has_free_dispersion(spec) else "unit",
+            kind=family.dispersion or "unit",
             profiled=profiled,
         )
         if eta is None:
             deviance = jnp.asarray(responses, dtype)
-            attained = responses * likelihood.gaussian_log_likelihood(jnp.ones((), dtype), weights)
+            attained = responses * gaussian_log_likelihood(jnp.ones((), dtype), weights)
         else:
             y = family.response(spec.y)
             deviance = family.deviance(eta, y, weights)
-            attained = likelihood.log_likelihood(family, eta, y, weights)
+            attained = family.log_likelihood(eta, y, weights)
         # A family without a likelihood, such as Tweedie's, has criteria up to a constant.
         constant = jnp.nan_to_num(-2 * attained - yardstick._misfit(deviance), nan=0.0)
         constant += 2 * yardstick.mass * jnp.log(unit)

@@ -141,7 +141,7 @@ def debiased_lasso(
         cv = lasso_cv(*arguments, folds=folds, key=key, **model_options(spec))
         fit = best_with_residuals(spec, cv)
     spec = dataclasses.replace(spec, lambdas=None)
-    if dispersion is None and criteria.has_free_dispersion(spec):
+    if dispersion is None and spec.family.dispersion:
         noise = left_by(spec, fit)
     else:
         known = np.ones((), dtype) if dispersion is None else jnp.sqrt(settings["dispersion"])

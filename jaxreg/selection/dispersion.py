@@ -13,7 +13,6 @@ from jax import Array
 from jaxreg._core.program import evictable
 from jaxreg.cv.api import lasso_cv
 from jaxreg.cv.result import CrossValidation, choose
-from jaxreg.inference import likelihood
 from jaxreg.inference.glm import glm
 from jaxreg.inference.ols import ols
 from jaxreg.paths.result import Path
@@ -40,7 +39,7 @@ def left_by(spec: PathSpec, fit: Path) -> tuple[Array, Array]:
     if family.quadratic:
         residuals = (spec.y - eta).T * jnp.sqrt(weights)
     else:
-        information = likelihood.information(family, eta, spec.y, weights)
+        information = family.information(eta, spec.y, weights)
         residuals = family.residual(eta, spec.y, weights) / jnp.sqrt(information)
     left = ((weights > 0).sum() - fit.df) * spec.outputs - n_intercepts(spec)
     left = jnp.where(left > 0, left, jnp.nan).astype(eta.dtype)

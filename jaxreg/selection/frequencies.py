@@ -14,7 +14,6 @@ from jaxreg._core.program import Program, cores, evictable
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.reductions import total
 from jaxreg._core.status import Status
-from jaxreg.families import Multinomial
 from jaxreg.paths import driver
 from jaxreg.paths.objective import settle_classes
 from jaxreg.paths.report import solver_status
@@ -70,7 +69,7 @@ def _selected(spec: PathSpec, plan: Resampling, number: Array) -> tuple[Array, A
     objective = driver.full_objective(drawn, data)
     solution = driver.solve(drawn, objective, spec.lambdas).solution
     coef = solution.coef
-    if isinstance(spec.family, Multinomial):
+    if spec.family.shift_invariant:
         coef = settle_classes(spec, objective, coef)
     active = (objective.scaling.columns(coef) != 0).reshape(len(coef), -1, data.X.shape[1]).any(1)
     if plan.most is not None:
@@ -141,7 +140,7 @@ def resampling(
     """Unless there are groups or strata, each class or event keeps its share."""
     if groups is None and strata is None:
         strata = spec.family.strata_for_folds(spec.y)
-        if strata is not None and spec.y.ndim == 1 and not isinstance(spec.family, Multinomial):
+        if strata is not None and spec.y.ndim == 1 and not spec.family.shift_invariant:
             strata = strata > 0.5  # proportions would each be a stratum of their own
     units = population(len(spec.y), spec.weights, groups, strata)
     return Resampling(units, random_key(key), np.int32(draws), None, halves)  # type: ignore[arg-type]

@@ -19,7 +19,6 @@ from jaxreg._core.numeric import entry, matmul, once, ratio
 from jaxreg._core.reductions import total
 from jaxreg._core.status import Status
 from jaxreg.families import Gaussian
-from jaxreg.inference import likelihood
 from jaxreg.inference.cholesky import inverse_root
 from jaxreg.paths import driver
 from jaxreg.paths.objective import Objective
@@ -78,7 +77,7 @@ class Linearised(NamedTuple):
 def linearise(spec: PathSpec, fit: Path, target: Array | None) -> Linearised:
     family, weights = spec.family, row_weights(spec)
     eta = fit.predict(spec.X, offset=spec.offset)
-    information = likelihood.information(family, eta, spec.y, weights)
+    information = family.information(eta, spec.y, weights)
     information = jnp.where(weights > 0, information, 0)
     working = ratio(family.residual(eta, spec.y, weights), information)
     squares = dataclasses.replace(

@@ -149,7 +149,7 @@ def elastic_net_ic(
         "criterion", usual if criterion is None else criterion, criteria.NAMES
     )
     numbers = scalars(spec, criteria.RULES, dispersion=dispersion, ebic_gamma=ebic_gamma)
-    unknown = dispersion is None and criteria.has_free_dispersion(spec)
+    unknown = dispersion is None and spec.family.dispersion
     sigma = estimate_sigma(spec) if unknown else None
     settings = _Settings(**numbers, sigma=sigma, criterion=criterion)
     return run_to_optimum(_PROGRAM, spec, settings)

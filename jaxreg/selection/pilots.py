@@ -18,7 +18,7 @@ from jaxreg.cv.api import lasso_cv, ridge_cv
 from jaxreg.cv.schemes import LeaveOneOut
 from jaxreg.cv.splits import Splits
 from jaxreg.cv.training import make_trainer
-from jaxreg.families import Gaussian, Multinomial
+from jaxreg.families import Gaussian
 from jaxreg.inference.glm import glm
 from jaxreg.inference.ols import ols
 from jaxreg.paths import driver, strategy
@@ -59,7 +59,7 @@ def _standardised(spec: PathSpec, coef: Array) -> Array:
     centred = spec.intercept or not spec.family.has_intercept
     sd = Spread.of(*mean_and_variance((X / unit).T, weights), unit, centred).scale
     effects = jnp.nan_to_num(coef, nan=0.0).reshape(len(sd), -1) * sd[:, None]
-    if isinstance(spec.family, Multinomial):
+    if spec.family.shift_invariant:
         effects -= effects.mean(1, keepdims=True)
     return jax.vmap(norm)(effects)
 
@@ -74,7 +74,7 @@ def _unpenalised_fit(spec: PathSpec) -> Any:
 def _unpenalised(spec: PathSpec) -> tuple[Array, Array]:
     fit = _unpenalised_fit(spec)
     coef = fit.params[int(fit.has_intercept) :]
-    if isinstance(spec.family, Multinomial):
+    if spec.family.shift_invariant:
         coef = jnp.pad(coef, [(0, 0), (1, 0)])
     return _standardised(spec, coef), fit.status
 
@@ -103,7 +103,7 @@ def _chosen(spec: PathSpec, cv: Any) -> tuple[Array, Array]:
 
 def _ridge(spec: PathSpec) -> tuple[Array, Array]:
     options: dict[str, Any] = {"n_lambdas": 30, "lambda_min_ratio": 1e-6}
-    options |= {"folds": LeaveOneOut()} if isinstance(spec.family, Gaussian) else {}
+    options |= {"folds": LeaveOneOut()} if spec.family.is_gaussian else {}
     return _chosen(spec, _inner_cv(ridge_cv, spec, **options))
 
 
@@ -142,7 +142,7 @@ def _from_coefficients(spec: PathSpec, coef: Any) -> tuple[Array, Array]:
             f"pilot must give a coefficient for each of {p} columns, not {coef.shape}."
         )
     coef = jnp.asarray(coef, spec.y.dtype)
-    if isinstance(spec.family, Multinomial) and coef.ndim == 1:
+    if spec.family.shift_invariant and coef.ndim == 1:
         spec = dataclasses.replace(spec, family=Gaussian(), weights=row_weights(spec))
     return _standardised(spec, coef), first_broken(RULES, {"pilot": coef})
 

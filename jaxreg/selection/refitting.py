@@ -11,7 +11,6 @@ from jaxreg._core import control
 from jaxreg._core.pytree import select
 from jaxreg._core.reductions import first, total
 from jaxreg._core.status import Status
-from jaxreg.families import Gaussian
 from jaxreg.paths import driver
 from jaxreg.paths.objective import Objective
 from jaxreg.paths.report import solver_status
@@ -120,7 +119,7 @@ def refits(spec: PathSpec, objective: Objective, coef: Array, n: Array) -> tuple
     allowed = total(active) <= jnp.maximum(n - 3, 0)
 
     def solve() -> tuple[Array, Array]:
-        if isinstance(spec.family, Gaussian) and not spec.bounded:
+        if spec.family.is_gaussian and not spec.bounded:
             return _least_squares(objective, active & allowed[:, None], len(spec.y)), allowed
         refit, status = _in_turn(_method(spec, objective), active, allowed, 0 * coef[0])
         own = allowed & (status == Status.OK)

@@ -17,7 +17,6 @@ from jaxreg.cv.result import choose
 from jaxreg.cv.schemes import Scheme
 from jaxreg.cv.scoring import Plan
 from jaxreg.cv.training import make_trainer
-from jaxreg.families import Multinomial
 from jaxreg.paths import driver
 from jaxreg.paths.objective import Objective, settle_classes
 from jaxreg.paths.report import make_path, solver_status
@@ -117,7 +116,7 @@ def _report(
 ) -> RelaxedPath:
     g, k = len(gammas), len(grid.lambdas)
     coef, kkt, diverging = relaxed.solution
-    if isinstance(spec.family, Multinomial):
+    if spec.family.shift_invariant:
         # Such a fit is free to shift all classes alike. Each of the two is settled by its own
         # penalty, and a ridge term then keeps their blend as it is.
         none = jnp.zeros_like(objective.penalty.l1)

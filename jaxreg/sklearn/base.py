@@ -19,7 +19,7 @@ from jaxreg._adapter.scope import by_rows, compute
 from jaxreg._core import inputs
 from jaxreg._core.status import raise_if_broken
 from jaxreg.cv.measures import concordance
-from jaxreg.families import Binomial, Cox, Family, Gaussian, MultiGaussian, Multinomial, as_family
+from jaxreg.families import Binomial, Family, Multinomial, as_family
 
 if TYPE_CHECKING:
     from jaxreg.summary.naming import Naming
@@ -82,8 +82,7 @@ class LinearEstimator(BaseEstimator, abc.ABC):
             X, y, weights, None, self._family, pad_columns=self._pads_columns
         )
         self._n_rows = sample.n
-        if isinstance(self._family, Cox):
-            self._family = Cox(self._family.ties)
+        self._family = self._family.take_rows(None)
         try:
             self._publish(*self._solve(sample, **by_row))
         except ValueError as error:
@@ -103,7 +102,7 @@ class LinearEstimator(BaseEstimator, abc.ABC):
         )
 
     def _mean(self, eta: np.ndarray) -> np.ndarray:
-        if isinstance(self._family, Gaussian | MultiGaussian):
+        if self._family.quadratic:
             return eta
         return by_rows(jax.tree_util.Partial(_mean, self._family), eta)
 
@@ -130,7 +129,7 @@ class Regressor(RegressorMixin, LinearEstimator):
             family = as_family(self.family)
         except (TypeError, ValueError):  # `fit` will say so
             return tags
-        tags.target_tags.single_output = not isinstance(family, Cox | MultiGaussian)
+        tags.target_tags.single_output = family.target not in ("survival", "multi")
         tags.target_tags.multi_output = (
             self._fits_each(family) or not tags.target_tags.single_output
         )
@@ -140,7 +139,7 @@ class Regressor(RegressorMixin, LinearEstimator):
 
     def _target(self, y: np.ndarray, weights: Any) -> tuple[np.ndarray, Any, Family]:
         family = as_family(self.family)
-        if isinstance(family, Multinomial):
+        if family.target == "classes":
             raise ValueError("family cannot be multinomial in a regressor. Use a classifier.")
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         if y.ndim == 2 and self._fits_each(family):

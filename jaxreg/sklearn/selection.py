@@ -18,7 +18,7 @@ from jaxreg._adapter.calling import call, pilot_may_be_padded
 from jaxreg._adapter.lazy import load
 from jaxreg._core import inputs
 from jaxreg._core.status import Status
-from jaxreg.families import Binomial, Multinomial, as_family
+from jaxreg.families import as_family
 from jaxreg.sklearn.base import Classifier, LinearEstimator, Regressor, estimator
 from jaxreg.sklearn.splitters import as_scheme
 
@@ -259,7 +259,7 @@ class StabilitySelector(SelectorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         X, y = validate_data(self, X, y, multi_output=True, dtype=np.float64, ensure_min_samples=4)
         family = as_family(self.family)
-        if isinstance(family, Binomial | Multinomial):
+        if family.classifies:
             check_classification_targets(y)
             y = np.unique(y, return_inverse=True)[1]
         family, y = family.check(y.astype(float), len(X))

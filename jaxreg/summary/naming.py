@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxreg._core.status import Status
+from jaxreg.families import Family
 
 INTERCEPT = "(Intercept)"
 Tabular = TypeVar("Tabular", pd.Series, pd.DataFrame)
@@ -43,15 +44,8 @@ class Naming:
 
 
 def family_name(family: Any) -> str:
-    name = getattr(family, "__name__", type(family).__name__)  # a `StandIn` has its own
-    numbers = [
-        f"{key} = {float(getattr(family, key)):g}"
-        for key in ("theta", "power")
-        if getattr(family, key, None) is not None
-    ]
-    if numbers:
-        return f"{name}({', '.join(numbers)})"
-    return {"MultiGaussian": "mgaussian", "Gamma": name, "Cox": name}.get(name, name.lower())
+    """After `load`, a `StandIn` may hold the place of a user's family."""
+    return family.label if isinstance(family, Family) else family.__name__.lower()
 
 
 def flat_labels(index: pd.Index) -> list[str]:

@@ -8,7 +8,6 @@ import pandas as pd
 from jaxreg._adapter import fitting
 from jaxreg._core.status import Status
 from jaxreg.cv.result import CrossValidation
-from jaxreg.families import Cox, Gaussian, MultiGaussian
 from jaxreg.paths.result import Path, RidgePath
 from jaxreg.summary.naming import Naming, family_name, marked
 from jaxreg.summary.numbers import aligned, number
@@ -29,9 +28,9 @@ def measure_name(result: CrossValidation) -> str:
     measure, family = result.measure, result.path.family
     if callable(measure):
         return getattr(measure, "__name__", "Loss")
-    if measure == "deviance" and isinstance(family, Gaussian | MultiGaussian):
+    if measure == "deviance" and getattr(family, "quadratic", False):
         return _MEASURES["mse"]
-    if measure == "deviance" and isinstance(family, Cox):
+    if measure == "deviance" and getattr(family, "target", None) == "survival":
         return "Partial likelihood deviance"
     return _MEASURES[measure]
 

@@ -11,7 +11,6 @@ import pandas as pd
 from jaxreg._adapter import fitting
 from jaxreg._core import inputs
 from jaxreg._core.status import Status
-from jaxreg.families import Gaussian
 from jaxreg.paths.result import Path
 from jaxreg.selection import (
     Criteria,
@@ -142,7 +141,7 @@ def subsets_summary(
     first = max(size - _MOST_SIZES + 5, 0)
     shown = table.assign(change=_changes(table["terms"].tolist())).iloc[first : first + _MOST_SIZES]
     shown = shown[shown["deviance"].notna()]
-    gaussian = isinstance(family, Gaussian)
+    gaussian = getattr(family, "is_gaussian", False)  # a `StandIn` has no flags
     columns = {"Df": list(map(str, shown["df"]))}
     columns["RSS" if gaussian else "Deviance"] = aligned(shown["deviance"], 5)
     usual = ["aic", "bic", *["cp", "adj_r2"] * gaussian]

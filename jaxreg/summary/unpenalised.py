@@ -9,7 +9,6 @@ import pandas as pd
 from jaxreg._adapter.scope import compute
 from jaxreg._core.status import Status
 from jaxreg.cv.measures import concordance
-from jaxreg.families import Cox, Gamma
 from jaxreg.inference import GLMFit, LinearFit
 from jaxreg.inference.fit import Fit
 from jaxreg.summary import significance
@@ -51,7 +50,7 @@ def _coefficients(fit: Fit, naming: Naming) -> list[Any]:
     table, letter = coefficient_table(fit, naming), "z" if float(fit.df_test) == np.inf else "t"
     both = aligned(rounded(table[["estimate", "se"]].to_numpy().T, 4))
     columns = {"Estimate": both[: len(table)]}
-    if isinstance(getattr(fit, "family", None), Cox):
+    if getattr(getattr(fit, "family", None), "target", None) == "survival":
         with np.errstate(over="ignore"):
             columns["Hazard ratio"] = aligned(np.exp(table["estimate"]))
     marks = stars(table["p_value"])
@@ -129,19 +128,19 @@ def linear_summary(fit: LinearFit, naming: Naming) -> Summary:
 
 @jax.jit
 def _generalized_figures(fit: GLMFit) -> dict[str, Any]:
-    if isinstance(fit.family, Cox):
-        ranking = concordance(fit.eta[0], fit.y, fit.weights, fit.family.strata)
+    if fit.family.target == "survival":
+        ranking = concordance(fit.eta[0], fit.y, fit.weights, vars(fit.family)["strata"])
         return {"aic": fit.aic, "concordance": ranking, "test": _overall(fit)}
     return {name: getattr(fit, name) for name in ("aic", "deviance", "null_deviance", "df_null")}
 
 
 def is_quasi(fit: GLMFit) -> bool:
-    return fit.estimates_dispersion and not fit.family.has_free_dispersion
+    return fit.estimates_dispersion and not fit.family.dispersion
 
 
 def glm_title(fit: GLMFit) -> str:
-    link = ", log link" * isinstance(fit.family, Gamma)  # R's default is the inverse
-    return "Cox model" if isinstance(fit.family, Cox) else f"GLM ({_family(fit)}{link})"
+    link = f", {fit.family.unusual_link} link" if fit.family.unusual_link else ""
+    return "Cox model" if fit.family.target == "survival" else f"GLM ({_family(fit)}{link})"
 
 
 def _family(fit: GLMFit) -> str:
@@ -159,7 +158,7 @@ def alert(fit: Any, naming: Naming) -> Alert | None:
 
 def generalized_summary(fit: GLMFit, naming: Naming) -> Summary:
     figures = compute(_generalized_figures, fit)
-    if isinstance(fit.family, Cox):
+    if fit.family.target == "survival":
         events, test = ((fit.y[:, -1] > 0) & (fit.weights > 0)).sum(), figures["test"]
         lines = [f"n = {fit.n_obs}, events = {events}", *naming.dropped]
         lines.append(f"Concordance: {figures['concordance']:.3f}")

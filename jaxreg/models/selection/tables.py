@@ -15,7 +15,6 @@ from jaxreg._adapter.calling import call
 from jaxreg._adapter.lazy import load
 from jaxreg._adapter.scope import compute
 from jaxreg._core.status import Status
-from jaxreg.families import Gaussian, Multinomial
 from jaxreg.formula.design import Design
 from jaxreg.inference import glm, ols, p_adjust
 from jaxreg.models.base import Model
@@ -83,7 +82,7 @@ class BootstrapTable(_Findings):
     def __init__(
         self, design: Design, fit: Callable[..., Any] | None = None, **options: Any
     ) -> None:
-        name = getattr(fit, "__name__", "lm" if isinstance(design.family, Gaussian) else "glm")
+        name = getattr(fit, "__name__", "lm" if design.family.is_gaussian else "glm")
         if name in ("stepwise", "best_subsets"):
             options = subsets.structure(design, options)
         if "statistic" in options:
@@ -112,7 +111,7 @@ class BootstrapTable(_Findings):
         index = pd.Index([INTERCEPT, *self.design.names])
         if not (outputs := list(self.naming.outputs or [])):
             return index
-        has_reference = isinstance(self.design.family, Multinomial) and self._name == "glm"
+        has_reference = self.design.family.target == "classes" and self._name == "glm"
         return pd.MultiIndex.from_product([index, outputs[has_reference:]])
 
     @property

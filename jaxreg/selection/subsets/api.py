@@ -14,7 +14,6 @@ from jaxreg._core.program import Program, is_plain_call
 from jaxreg._core.status import Status, check_status
 from jaxreg.cv.measures import Measure
 from jaxreg.cv.schemes import Scheme
-from jaxreg.families import Gaussian, MultiGaussian
 from jaxreg.paths.run import raise_if_bad_input
 from jaxreg.paths.spec import PathSpec
 from jaxreg.selection import criteria
@@ -41,7 +40,7 @@ def _n_models(n_terms: int, sizes: int) -> int:
 
 def _refuse_if_too_many(spec: PathSpec, terms: Terms, sizes: int) -> None:
     n, t = len(spec.y), terms.n_free
-    if not isinstance(spec.family, Gaussian):
+    if not spec.family.is_gaussian:
         most, limit = MOST_GLM_MODELS, f"{MOST_GLM_MODELS:,} models (16 terms) for this family"
     elif t <= MOST_BOUNDED_TERMS and not criteria.can_fit_every_row(spec):
         return
@@ -64,7 +63,7 @@ def _sizes(spec: PathSpec, terms: Terms, max_size: int | None) -> int:
         raise ValueError(f"X has {n} rows, too few for any term beyond those that must be in.")
     if max_size is not None:
         room = min(room, inputs.count("max_size", max_size))
-    elif p >= n and not isinstance(spec.family, Gaussian):
+    elif p >= n and not spec.family.is_gaussian:
         room = min(room, _USUAL_WIDE_GLM_SIZE)
     return min(terms.n_free, room)
 
@@ -100,7 +99,7 @@ def _run(
 ) -> Subsets:
     spec = lasso_spec(X, y, None, model)
     n, p = spec.X.shape
-    if isinstance(spec.family, MultiGaussian):
+    if spec.family.target == "multi":
         raise ValueError("family cannot be mgaussian here. Map over the responses with jax.vmap.")
     saturable = criteria.can_fit_every_row(spec)
     usual = "ebic" if saturable else "aic"
@@ -108,12 +107,7 @@ def _run(
     criterion = inputs.choice("criterion", usual if criterion is None else criterion, names)
     if criterion != "cv" and any(x is not None for x in (folds, key, measure)):
         raise ValueError("folds, key and measure are for criterion='cv'.")
-    if (
-        criterion == "cp"
-        and saturable
-        and dispersion is None
-        and criteria.has_free_dispersion(spec)
-    ):
+    if criterion == "cp" and saturable and dispersion is None and spec.family.dispersion:
         raise ValueError(
             f"Cp takes its variance from the fit of all {p} columns, for which {n} rows are too "
             "few. Pass dispersion=, or use criterion='ebic' or 'cv'."
@@ -127,7 +121,7 @@ def _run(
     sizes = _sizes(spec, structure, max_size)
     if direction is None:
         _refuse_if_too_many(spec, structure, sizes)
-        if not isinstance(spec.family, Gaussian):
+        if not spec.family.is_gaussian:
             listed = exhaustive.candidates(structure, sizes)
     numbers = scalars(spec, criteria.RULES, dispersion=dispersion, ebic_gamma=ebic_gamma)
     folds = 10 if folds is None else folds

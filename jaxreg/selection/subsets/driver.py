@@ -59,7 +59,7 @@ def _fitter(objective: Objective, search: Search) -> Fitter:
 def _dispersion(spec: PathSpec, fitter: Fitter, search: Search, n: Array, scale: Array) -> Array:
     """As in Mallows's Cp, that of the model with all terms, if it leaves a residual."""
     (rows, p), one = spec.X.shape, jnp.ones_like(scale)
-    if not criteria.has_free_dispersion(spec):
+    if not spec.family.dispersion:
         return one
     if p >= rows:
         return jnp.nan * one

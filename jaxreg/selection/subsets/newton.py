@@ -10,7 +10,6 @@ from jaxreg._core.numeric import diagonal, entry, eps, once
 from jaxreg._core.pytree import select
 from jaxreg._core.reductions import max_abs, total
 from jaxreg._core.status import Status
-from jaxreg.families import Custom, Multinomial
 from jaxreg.inference.cholesky import inverse_root
 from jaxreg.paths.objective import Objective
 from jaxreg.problems.glm import GlmProblem
@@ -95,7 +94,7 @@ def _minimise(
     first = _Iterate(start, 0 * start, zero, zero + jnp.inf, root, jnp.int32(0), status)
     end = control.while_any(unfinished, step, first)
     status = jnp.where(end.status == _RUNNING, Status.NOT_CONVERGED, end.status)
-    if not isinstance(problem.family, Custom):
+    if problem.family.is_unitless:
         # The loss is flat, yet the fitted values are still on their way.
         change = problem.predictor(end.direction) - problem.offset
         drifting = max_abs(jnp.where(problem.weights > 0, change, 0).ravel()) > 0.3
@@ -140,7 +139,7 @@ class Refitter(NamedTuple):
 
     def _coordinates(self, columns: Array) -> Array:
         free = self.objective.scaling.pack(columns, True) & self.objective.eligible
-        if isinstance(self.problem.family, Multinomial):  # the first class is the reference
+        if self.problem.family.shift_invariant:  # the first class is the reference
             free &= jnp.arange(len(free)) >= len(self.problem.design.x)
         return free
 
