@@ -197,7 +197,7 @@ def test_float32_deviance_of_large_counts(family):
     eta = np.float32((-1 if family.classifies else 15) + np.linspace(0, 1, 400))
     y = np.float32(family.mean(np.float64(eta)) * (1 + noise))
     deviance = jax.jit(lambda eta, y: family.deviance(eta, y, jnp.ones_like(y)))
-    expected = (family.pearson_residual(np.float64(eta), np.float64(y)) ** 2).sum()
+    expected = (family.pearson_residuals(np.float64(eta), np.float64(y), 1.0) ** 2).sum()
     np.testing.assert_allclose(deviance(eta, y), expected, rtol=1e-3)
 
 

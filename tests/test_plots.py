@@ -15,7 +15,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import jaxreg
-from jaxreg.inference.roc import roc
+from jaxreg.inference.diagnostics import roc
 from jaxreg.plot.labels import name_columns, name_rows
 
 matplotlib.use("agg")

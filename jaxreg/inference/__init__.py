@@ -1,14 +1,11 @@
 """Least squares and GLMs, with tests, intervals and diagnostics."""
 
 from jaxreg._core.registry import publish
-from jaxreg.inference.comparison import anova, likelihood_ratio
+from jaxreg.inference.comparison import anova, likelihood_ratio, p_adjust
 from jaxreg.inference.distributions import ChiSquared, FisherF, StudentT
-from jaxreg.inference.glm import glm
-from jaxreg.inference.glm_fit import GLMFit
-from jaxreg.inference.linear_fit import LinearFit
-from jaxreg.inference.multiplicity import p_adjust
-from jaxreg.inference.ols import ols
-from jaxreg.inference.reports import Anova, HypothesisTest, Inflation, Influence, Interval
+from jaxreg.inference.glm import GLMFit, glm
+from jaxreg.inference.ols import LinearFit, ols
+from jaxreg.inference.results import Anova, HypothesisTest, Inflation, Influence, Interval
 
 __all__ = [
     "Anova",

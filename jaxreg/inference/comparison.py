@@ -1,16 +1,22 @@
-"""Tests between nested models."""
+"""Tests between nested models, and the adjustment of p-values for multiple testing.
+
+The adjustments are those of Holm (1979), and of Benjamini and Hochberg (1995)."""
+
+import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxreg._core import inputs
+from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.numeric import eps
+from jaxreg._core.status import Rule, Status, checked
 from jaxreg.inference.fit import Fit
-from jaxreg.inference.glm_fit import GLMFit
-from jaxreg.inference.linear_fit import LinearFit
-from jaxreg.inference.reports import Anova, HypothesisTest
+from jaxreg.inference.glm import GLMFit
+from jaxreg.inference.ols import LinearFit
+from jaxreg.inference.results import Anova, HypothesisTest
 
 
 def estimates_theta(fit: Fit) -> bool:
@@ -133,3 +139,36 @@ def _likelihood_ratio(smaller: Fit, larger: Fit, same: Array) -> HypothesisTest:
 def likelihood_ratio(smaller: Fit, larger: Fit) -> HypothesisTest:
     """Twice the gain in log-likelihood between nested fits, against chi-squared."""
     return _likelihood_ratio(smaller, larger, _comparable((smaller, larger)))
+
+
+_PROBABILITIES = Rule("p_values", Status.BAD_Y, "lie in [0, 1]", lambda p: ~((p < 0) | (p > 1)))
+
+
+def p_adjust(p_values: ArrayLike, method: str = "holm") -> Array:
+    """Adjust each family of p-values along the last axis. NaN is no test, and stays NaN.
+
+    "holm" bounds the chance of any false rejection. "BH", from Benjamini and Hochberg, bounds the
+    expected share of false ones among the rejections.
+    """
+    method = inputs.choice("method", method, ["holm", "BH"])
+    array = inputs.numbers("p_values", p_values)
+    if not array.ndim:
+        raise ValueError("p_values must be a vector of tests, not a single number.")
+    array = checked(_PROBABILITIES, inputs.as_dtype(array, inputs.float_dtype(array)))
+    return _adjust(array, method)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _adjust(p_values: Array, method: str) -> Array:
+    axis, missing = p_values.ndim - 1, jnp.isnan(p_values)
+    filled = jnp.where(missing, jnp.inf, p_values)
+    order = jnp.argsort(filled)
+    rising = jnp.take_along_axis(filled, order, axis)
+    count = (~missing).sum(axis, keepdims=True).astype(rising.dtype)
+    place = jnp.arange(1, rising.shape[axis] + 1, dtype=rising.dtype)
+    if method == "holm":
+        adjusted = lax.cummax(rising * jnp.maximum(count - place + 1, 1), axis)
+    else:
+        adjusted = lax.cummin(rising * count / place, axis, reverse=True)
+    adjusted = jnp.take_along_axis(jnp.minimum(adjusted, 1), jnp.argsort(order), axis)
+    return jnp.where(missing, jnp.nan, adjusted)

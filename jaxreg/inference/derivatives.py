@@ -14,8 +14,9 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxreg._core import implicit
 from jaxreg._core.numeric import matmul
-from jaxreg.inference.curvature import Loss, weighted_gram
-from jaxreg.inference.design import Basis, model_matrix
+from jaxreg._core.sums import weighted_gram
+from jaxreg.inference.basis import Basis, model_matrix
+from jaxreg.inference.loss import Loss
 
 
 class Squares(NamedTuple):

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,13 +12,12 @@ from jax import Array
 from jaxreg._core import inputs
 from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.numeric import matmul
-from jaxreg._core.pytree import pytree, static
+from jaxreg._core.pytree import pytree
 from jaxreg._core.status import Rule, Status, checked, finite
-from jaxreg.inference import collinearity, diagnostics, messages, sandwich, wald
-from jaxreg.inference.batching import Argument, derived, per_fit
-from jaxreg.inference.design import Basis
+from jaxreg.inference import diagnostics, messages, wald
+from jaxreg.inference.arguments import Argument, derived, per_fit
 from jaxreg.inference.distributions import StudentT
-from jaxreg.inference.reports import HypothesisTest, Inflation, Influence
+from jaxreg.inference.results import Estimates, HypothesisTest, Inflation, Influence
 
 LEVEL = Rule("level", Status.BAD_TOL, "lie strictly between 0 and 1", lambda x: (x > 0) & (x < 1))
 _LAGS = Rule("lags", Status.BAD_TOL, "be a whole number from 0", lambda x: (x >= 0) & (x % 1 == 0))
@@ -26,42 +25,11 @@ _MOST_WAYS = 4  # each one more doubles the work of a clustered covariance
 
 
 @pytree
-class Fit(abc.ABC):
+class Fit(Estimates, abc.ABC):
     """Estimates of q parameters from n rows. Batch axes come before the shapes given here.
 
     A fit does not keep X, so methods that look at the rows take it again.
     """
-
-    params: Array  # (q,) the intercept first, if there is one; NaN where aliased
-    se: Array  # (q,)
-    sigma: Array  # () the square root of the dispersion
-    rank: Array  # ()
-    n_obs: Array  # () rows of positive weight
-    df_resid: Array  # ()
-    df_test: Array  # () of the t distribution in tests and intervals; infinite for the normal
-    status: Array  # () a `Status` code
-    weights: Array  # (n,)
-    basis: Basis
-    meat: Array | None  # (q, q) a robust covariance in `basis`, over the dispersion
-    estimates_dispersion: bool = static()
-    _: dataclasses.KW_ONLY
-    # (q, q) the projection on what a single row or cluster decides, of whose noise `meat` has none
-    untestable: Array | None = None
-
-    _iterative: ClassVar[bool] = False
-
-    if TYPE_CHECKING:
-
-        @property
-        def information(self) -> Array: ...
-        @property
-        def pearson_residuals(self) -> Array: ...
-        @property
-        def deviance_residuals(self) -> Array: ...
-        @property
-        def deviance(self) -> Array: ...
-        @property
-        def log_likelihood(self) -> Array: ...
 
     @property
     @abc.abstractmethod
@@ -72,10 +40,6 @@ class Fit(abc.ABC):
     def per_response(self) -> tuple[str, ...]:
         """The fields that have a last axis of responses."""
         return ()
-
-    @property
-    def has_intercept(self) -> bool:
-        return self.basis.centre is not None
 
     @derived
     def coef(self) -> Array:
@@ -104,7 +68,7 @@ class Fit(abc.ABC):
     @derived
     def covariance(self) -> Array:
         """(q, q) of `params`."""
-        return wald.covariance(self)
+        return wald.covariance_matrix(self)
 
     @derived
     def aic(self) -> Array:
@@ -166,8 +130,8 @@ class Fit(abc.ABC):
 
     def robust(self, X: ArrayLike, kind: str = "HC3") -> Self:
         """This fit with a covariance that allows unequal variances: "HC0" to "HC3"."""
-        kind = inputs.choice("kind", kind, sandwich.KINDS)
-        return self._with_meat(sandwich.heteroskedastic, self._own_rows(X), kind=kind)
+        kind = inputs.choice("kind", kind, wald.KINDS)
+        return self._with_meat(wald.heteroskedastic, self._own_rows(X), kind=kind)
 
     def clustered(self, X: ArrayLike, groups: ArrayLike, kind: str | None = None) -> Self:
         """This fit with a covariance that allows dependence within groups, as `vcovCL` gives it.
@@ -181,9 +145,9 @@ class Fit(abc.ABC):
         t and F tests take G - 1 degrees of freedom, for the way with the fewest groups.
         """
         kind = self._cluster_kind() if kind is None else kind
-        kind, n = inputs.choice("kind", kind, sandwich.KINDS[:2]), self.weights.shape[-1]
+        kind, n = inputs.choice("kind", kind, wald.KINDS[:2]), self.weights.shape[-1]
         arguments = self._own_rows(X), Argument("groups", _cluster_codes(groups, n), 2)
-        return self._with_meat(sandwich.clustered, *arguments, kind=kind)
+        return self._with_meat(wald.clustered, *arguments, kind=kind)
 
     def newey_west(self, X: ArrayLike, lags: ArrayLike | None = None) -> Self:
         """This fit with a covariance that allows autocorrelation, for rows in time order.
@@ -192,7 +156,7 @@ class Fit(abc.ABC):
         """
         lags = None if lags is None else checked(_LAGS, inputs.scalar("lags", lags))
         arguments = self._own_rows(X), self._argument("lags", lags, 0)
-        return self._with_meat(sandwich.newey_west, *arguments)
+        return self._with_meat(wald.newey_west, *arguments)
 
     def influence(self, X: ArrayLike) -> Influence:
         """Leverage, scaled residuals, Cook's distance and PRESS."""
@@ -208,12 +172,12 @@ class Fit(abc.ABC):
         if np.shape(labels) != (self._n_columns,):
             raise ValueError(f"terms must have a label for each of the {self._n_columns} columns.")
         numbers = {label: k for k, label in enumerate(dict.fromkeys(labels))}
-        return per_fit(collinearity.inflation, self, terms=tuple(map(numbers.get, labels)))
+        return per_fit(diagnostics.inflation, self, terms=tuple(map(numbers.get, labels)))
 
     def condition_number(self, *, scaled: bool = False) -> Array:
         """Of the weighted [1, X]; if `scaled`, with columns of length 1. Infinite if aliased."""
         self._require_one_output("condition_number")
-        return per_fit(collinearity.condition_number, self, scaled=inputs.flag("scaled", scaled))
+        return per_fit(diagnostics.condition_number, self, scaled=inputs.flag("scaled", scaled))
 
     def _require_one_output(self, what: str) -> None:
         """Raise if the model has several linear predictors."""
@@ -225,11 +189,6 @@ class Fit(abc.ABC):
 
     def _cluster_kind(self) -> str:
         return "HC1"
-
-    @property
-    def _without_estimate(self) -> Array:
-        """(q,) for one fit."""
-        return self.basis.aliased
 
     def _bic_size(self) -> Array:
         return self.n_obs
@@ -243,7 +202,7 @@ class Fit(abc.ABC):
         if self._is_plain(se):
             lost = np.isnan(np.asarray(se)) & ~np.isnan(np.asarray(self.se))
             if lost.any():
-                messages.warn_of_lost_errors(lost.reshape(len(lost), -1).any(1), self.has_intercept)
+                messages.warn_of_lost_errors(lost, self.has_intercept)
         df_test = df[..., 0] if self.per_response else df
         return dataclasses.replace(self, meat=meat, untestable=untestable, df_test=df_test, se=se)
 
@@ -292,8 +251,8 @@ def _cluster_codes(groups: Any, n: int) -> Any:
 
 
 def _sandwiched(
-    fit: Fit, *values: Array, make: Callable[..., sandwich.Sandwich], **options: Any
-) -> tuple[sandwich.Sandwich, Array]:
+    fit: Fit, *values: Array, make: Callable[..., wald.Sandwich], **options: Any
+) -> tuple[wald.Sandwich, Array]:
     classical_df = fit.df_resid if fit.estimates_dispersion else jnp.inf
     fit = dataclasses.replace(fit, df_test=jnp.asarray(classical_df, fit.params.dtype))
     found = make(fit, *values, **options)

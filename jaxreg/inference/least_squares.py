@@ -1,4 +1,9 @@
-"""Weighted least squares: by Cholesky, and by QR for those designs alone that need it."""
+"""Weighted least squares: by Cholesky, and by QR for those designs alone that need it.
+
+Iterative refinement, as in Björck (1967), uses products in more than the working precision. Each
+factor is split into leading bits on a common grid, whose products add up exactly, and a small rest.
+The estimates then come close to the exact solution for the data as stored.
+"""
 
 import functools
 from collections.abc import Callable
@@ -9,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._core import control, implicit, shards
+from jaxreg._core.inputs import is_symbolic
 from jaxreg._core.numeric import (
     cross,
     diagonal,
@@ -20,12 +26,17 @@ from jaxreg._core.numeric import (
     square_root,
 )
 from jaxreg._core.pytree import select
+from jaxreg._core.sums import (
+    MOST_IN_ONE_PRODUCT,
+    at_most,
+    fold_rows,
+    largest,
+    norm,
+    times,
+    weighted_sum,
+)
 from jaxreg.inference import derivatives
-from jaxreg.inference.cholesky import inverse_root
-from jaxreg.inference.design import Basis, model_matrix
-from jaxreg.inference.orthogonal import factorise
-from jaxreg.inference.refinement import refine
-from jaxreg.inference.sums import MOST_IN_ONE_PRODUCT, at_most, fold_rows, norm, times, weighted_sum
+from jaxreg.inference.basis import Basis, factorise, inverse_root, model_matrix
 
 T = TypeVar("T")
 
@@ -53,15 +64,17 @@ class _Factors(NamedTuple):
     is_rough: Array
 
 
-def _mended(mend: bool, needed: Array, quick: T, careful: Callable[[], T]) -> T:
+def _with_fallback(fallback: bool, needed: Array, quick: T, careful: Callable[[], T]) -> T:
     """`quick`, or `careful()` where it is `needed`. A batch skips that if no member needs it."""
-    if not mend:
+    if not fallback:
         return quick
     anywhere = control.any_in_batch(needed)
     return lax.cond(anywhere, lambda: select(needed, careful(), quick), lambda: quick)
 
 
-def project(X: Array, Y: Array, weights: Array, intercept: bool, mend: bool = True) -> Projection:
+def project(
+    X: Array, Y: Array, weights: Array, intercept: bool, fallback: bool = True
+) -> Projection:
     """Factorise the model matrix, and project the (n, m) responses on it."""
     heaviest = jnp.argmax(weights)
     top = power_of_two(entry(weights, heaviest))
@@ -82,8 +95,8 @@ def project(X: Array, Y: Array, weights: Array, intercept: bool, mend: bool = Tr
         (root, effects, aliased, is_rough), reliable = _by_qr(*arguments), jnp.bool_(False)
     else:
         quick, reliable = _by_cholesky(*arguments)
-        root, effects, aliased, is_rough = _mended(
-            mend, ~reliable, quick, lambda: _by_qr(*arguments)
+        root, effects, aliased, is_rough = _with_fallback(
+            fallback, ~reliable, quick, lambda: _by_qr(*arguments)
         )
     basis = Basis(centre, root * lax.rsqrt(top), aliased)
     return Projection(basis, level, effects * jnp.sqrt(top), x_mean, ~reliable, is_rough)
@@ -168,14 +181,14 @@ class LeastSquaresSolution(NamedTuple):
     params: Array  # (q, m) 0 where aliased
     residuals: Array  # (n, m)
     residual_norm: Array  # (m,) weighted
-    needs_mending: Array  # ()
+    needs_fallback: Array  # ()
 
 
 def solve(
-    X: Array, Y: Array, weights: Array, intercept: bool, mend: bool = True
+    X: Array, Y: Array, weights: Array, intercept: bool, fallback: bool = True
 ) -> LeastSquaresSolution:
-    """Without `mend`, the program has no QR or refinement, and is wrong if it `needs_mending`."""
-    found = control.constant(lambda: _solve(X, Y, weights, intercept, mend))
+    """Without `fallback` there is no QR or refinement, so the result is wrong if it needs them."""
+    found = control.constant(lambda: _solve(X, Y, weights, intercept, fallback))
     if not control.differentiating():
         return found
     projection, loss = found.projection, derivatives.Squares(weights)
@@ -187,15 +200,17 @@ def solve(
     )
     residual_norm = norm(eta * square_root(weights))
     projection = projection._replace(basis=basis, effects=effects)
-    return LeastSquaresSolution(projection, params, -eta.T, residual_norm, found.needs_mending)
+    return LeastSquaresSolution(projection, params, -eta.T, residual_norm, found.needs_fallback)
 
 
 def _effects(X: Array, rest: Array, weights: Array, basis: Basis) -> Array:
     return matmul(basis.root, basis.correlate(X, rest.T * weights))
 
 
-def _solve(X: Array, Y: Array, weights: Array, intercept: bool, mend: bool) -> LeastSquaresSolution:
-    projection = project(X, Y, weights, intercept, mend)
+def _solve(
+    X: Array, Y: Array, weights: Array, intercept: bool, fallback: bool
+) -> LeastSquaresSolution:
+    projection = project(X, Y, weights, intercept, fallback)
     basis, theta, rest = projection.basis, projection.theta, Y - projection.level
     root_weights = jnp.sqrt(weights)[:, None]
 
@@ -208,9 +223,75 @@ def _solve(X: Array, Y: Array, weights: Array, intercept: bool, mend: bool) -> L
     first = (theta, residuals, residual_norm)
 
     def refined() -> tuple[Array, Array, Array]:
-        better, left = refine(X, Y, projection.level, weights, basis, theta)
+        better, left = _refine(X, Y, projection.level, weights, basis, theta)
         return better, left, norm(left * root_weights, axis=0)
 
-    theta, residuals, residual_norm = _mended(mend, rough, first, refined)
+    theta, residuals, residual_norm = _with_fallback(fallback, rough, first, refined)
     params = basis.uncentre(theta).at[0].add(projection.level)
     return LeastSquaresSolution(projection, params, residuals, residual_norm, rough)
+
+
+_STEPS = 2
+
+
+def _subtraction_error(a: Array, b: Array) -> Array:
+    """What rounding takes from a - b, by Knuth's two-sum."""
+    difference = a - b
+    kept = difference - a
+    return (a - (difference - kept)) - (b + kept)
+
+
+def _unit(x: Array) -> Array:
+    return power_of_two(largest(x, 0))
+
+
+def _leading(x: Array, grid: Array | float) -> Array:
+    """x, which is below 2 in size, in steps of 1 / grid."""
+    return jnp.round(x * grid) / grid
+
+
+def _grid(model: Array) -> Array | float:
+    """The finest power of two on which products add up exactly along either axis."""
+    mantissa = jnp.finfo(model.dtype).nmant
+    if is_symbolic(model.shape[0]):
+        length = 32 - lax.clz(jnp.maximum(jnp.asarray(model.shape[0], jnp.int32), model.shape[1]))
+        return (1 << jnp.maximum((mantissa - length) // 2 - 1, 0)).astype(model.dtype)
+    return 2.0 ** max((mantissa - max(model.shape).bit_length()) // 2 - 1, 0)
+
+
+def _refine(
+    X: Array, Y: Array, level: Array, weights: Array, basis: Basis, theta: Array
+) -> tuple[Array, Array]:
+    """Better (q, m) coefficients of `model_matrix` for Y - level, and their (n, m) residuals."""
+    model = model_matrix(X, basis.centre)
+    grid, unit = _grid(model), _unit(model)
+    high = once(_leading(model / unit, grid))
+    low = model / unit - high
+    if basis.centre is not None:
+        low += jnp.pad(_subtraction_error(X, basis.centre), [(0, 0), (1, 0)]) / unit
+    root = basis.root * unit
+
+    def product(factor: Array, axis: int) -> tuple[Array, Array]:
+        """`factor` contracted with this axis of the model: the exact part, and the rest."""
+        size = _unit(factor)
+        head = _leading(factor / size, grid) * size
+
+        def times(a: Array, b: Array) -> Array:
+            if axis == 0 and b.shape[1] == 1:
+                return weighted_sum(b[:, 0], a)[:, None]
+            return matmul(a if axis else a.T, b)
+
+        return times(high, head), times(high, factor - head) + times(low, factor)
+
+    def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        # The first turn has no residuals yet, and only makes them.
+        theta, residuals = state
+        scores = jnp.add(*product(residuals * weights[:, None], 0))
+        change = matmul(root.T, matmul(root, scores))
+        theta += jnp.where(jnp.isfinite(change).all(0), change, 0)
+        exact, rest = product(theta, 1)
+        return theta, ((Y - level) - exact) + (_subtraction_error(Y, level) - rest)
+
+    start = (theta * unit[:, None], jnp.zeros_like(Y))
+    theta, residuals = lax.fori_loop(0, _STEPS + 1, step, start)
+    return theta / unit[:, None], residuals

@@ -28,7 +28,8 @@ def naming(columns: Sequence[str]) -> Iterator[None]:
 
 
 def _listed(flags: np.ndarray, intercept: bool) -> str:
-    """`flags` has one entry for each parameter, the intercept first."""
+    """`flags` has a row for each parameter, the intercept first."""
+    flags = np.asarray(flags.reshape(len(flags), -1).any(1))
     names, (columns,) = _names.get(), np.nonzero(flags[int(intercept) :])
     items = ["the intercept"] if intercept and flags[0] else []
     items += [f"X[:, {k}]" if names is None else names[k] for k in columns.tolist()]
@@ -36,11 +37,11 @@ def _listed(flags: np.ndarray, intercept: bool) -> str:
     return ", ".join(items[:_MOST_LISTED]) + more
 
 
-def warn_of_separation(diverging: np.ndarray, intercept: bool) -> None:
-    warn(
-        "The data are separated: the likelihood has no maximum, and there is no finite estimate or "
-        f"standard error for {_listed(diverging, intercept)}; see .status. Any other coefficients "
-        "hold. Drop or merge the columns concerned, or add a penalty with ridge."
+def advice_on_separation(diverging: np.ndarray, intercept: bool) -> str:
+    return (
+        "The separated data give no finite estimate or standard error for "
+        f"{_listed(diverging, intercept)}; any other coefficients hold. Drop or merge the columns "
+        "concerned, or add a penalty with ridge."
     )
 
 

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._core.numeric import entry, ratio
-from jaxreg.inference.sums import norm
+from jaxreg._core.sums import norm
 from jaxreg.neighbours.search import Candidates, padded_length
 
 

@@ -11,8 +11,7 @@ from jaxreg._core import inputs
 from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.status import Status, first_broken, raise_if_bad
-from jaxreg.inference.batching import Argument, per_fit
-from jaxreg.inference.sample import LEAST_SQUARES_RULES
+from jaxreg.inference.arguments import LEAST_SQUARES_RULES, Argument, per_fit
 from jaxreg.neighbours.metric import candidates
 from jaxreg.neighbours.search import block_size, neighbour_means
 

@@ -16,7 +16,7 @@ from jaxreg.cv.result import choose
 from jaxreg.cv.schemes import Scheme, as_scheme
 from jaxreg.cv.scores import RunningMoments
 from jaxreg.cv.splits import Splits
-from jaxreg.inference.sample import LEAST_SQUARES_RULES
+from jaxreg.inference.arguments import LEAST_SQUARES_RULES
 from jaxreg.neighbours.metric import candidates
 from jaxreg.neighbours.regression import Neighbours, checked_rows, neighbours_of
 from jaxreg.neighbours.search import block_size, neighbour_means

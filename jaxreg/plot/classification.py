@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxreg._adapter import padding
 from jaxreg._adapter.scope import compute
-from jaxreg.inference.roc import roc as curve_of
+from jaxreg.inference.diagnostics import roc as curve_of
 from jaxreg.plot import canvas
 from jaxreg.plot.canvas import Axes
 

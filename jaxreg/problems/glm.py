@@ -5,12 +5,13 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxreg._core import control, shards
-from jaxreg._core.inputs import is_symbolic
 from jaxreg._core.numeric import diagonal, entry, matmul, once, ratio, with_entry
 from jaxreg._core.pytree import pytree, static
+from jaxreg._core.sums import symmetric_blocks, weighted_gram
 from jaxreg.families.base import Family
 from jaxreg.problems.design import DesignOperator
 from jaxreg.problems.sparse_design import SparseOperator
@@ -64,8 +65,7 @@ class GlmProblem:
         if self.offset.ndim > 1 or self.family.couples_rows:
             return jnp.sqrt(self.weights / self.weights.sum())
         eta = self.predictor(coef)
-        bend = self.family.hessian_times(eta, self.response, self.weights)(jnp.ones_like(eta))
-        return jnp.sqrt(jnp.maximum(bend, 0))
+        return jnp.sqrt(jnp.maximum(self.family.curvature(eta, self.response, self.weights), 0))
 
     def hessian(self, coef: Array, own: Array) -> Array:
         """Training sets of tall data all take the last one's Hessian, unless `own` is set."""
@@ -95,49 +95,26 @@ class GlmProblem:
             exposure = exposure * weights - self.family.residual(eta, self.response, weights)
             mean = design.correlate(exposure) / exposure.sum()
             centre = centre + ratio(mean, factors)
-            return _weighted_products(dataclasses.replace(design, centre=centre), exposure[None])[0]
+            return _grams(dataclasses.replace(design, centre=centre), exposure[None])[0]
         if self.family.couples_rows:
             columns = once(design.dense())
             return matmul(once(jax.vmap(bend)(columns)), columns.T)
         if eta.ndim == 1:
-            return _weighted_products(design, bend(jnp.ones_like(eta))[None])[0]
+            return _grams(design, bend(jnp.ones_like(eta))[None])[0]
 
         outputs, q = len(eta), len(centre)
         directions = jnp.broadcast_to(
             jnp.eye(outputs, dtype=eta.dtype)[..., None], (outputs, *eta.shape)
         )
-        first, second = jnp.triu_indices(outputs)
-        blocks = _weighted_products(design, jax.vmap(bend)(directions)[first, second])
-        pair = (
-            jnp.zeros((outputs, outputs), jnp.int32)
-            .at[first, second]
-            .set(jnp.arange(len(first), dtype=jnp.int32))
-        )
-        return blocks[jnp.maximum(pair, pair.T)].transpose(0, 2, 1, 3).reshape(outputs * q, -1)
+        blocks = _grams(design, jax.vmap(bend)(directions)[np.triu_indices(outputs)])
+        return symmetric_blocks(blocks, outputs).transpose(0, 2, 1, 3).reshape(outputs * q, -1)
 
 
-def _weighted_products(design: DesignOperator, weights: Array) -> Array:
-    """(len(weights), q, q) Z' diag(w) Z for each w, over chunks of rows that stay in cache."""
-    if shards.count(design.x) > 1:
-
-        def local(x: Array, weights: Array) -> Array:
-            return _weighted_products(dataclasses.replace(design, x=x), weights)
-
-        return shards.each(local, design.x, weights, axis=1).sum(0)
-    q, n = design.x.shape
-    most = max((2**18 if control.on_cpu() else 2**26) // q // len(weights), 256)
-    n_chunks = 1 if is_symbolic(n) else -(-n // most)
-    size = -(-n // n_chunks)
-
-    def add(k: Array, sofar: Array) -> Array:
-        start = jnp.minimum(k * size, n - size)  # the last chunk overlaps the one before
-        x, w = (lax.dynamic_slice_in_dim(part, start, size, axis=1) for part in (design.x, weights))
-        columns = once(dataclasses.replace(design, x=x).dense())
-        w = once(jnp.where(start + jnp.arange(size) >= k * size, w, 0))
-        weighted = once((w[:, None] * columns).reshape(-1, size))
-        return sofar + matmul(weighted, columns.T).reshape(sofar.shape)
-
-    return lax.fori_loop(0, n_chunks, add, jnp.zeros((len(weights), q, q), weights.dtype))
+def _grams(design: DesignOperator, weights: Array) -> Array:
+    """(len(weights), q, q) Z' diag(w) Z for each w."""
+    return weighted_gram(
+        design.x, weights, lambda x: once(dataclasses.replace(design, x=x).dense())
+    )
 
 
 @pytree

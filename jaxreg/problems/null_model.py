@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxreg._core import control, implicit
+from jaxreg._core import control, implicit, newton
 from jaxreg._core.numeric import eps
+from jaxreg._core.status import Status
 from jaxreg.families.base import Family
 
 _MOST_STEPS = 100
@@ -25,7 +26,7 @@ def _score(intercept: Array, loss: _Loss) -> Array:
     return loss.family.residual(eta, loss.response, loss.weights).sum(-1).ravel()
 
 
-def _newton(intercept: Array, loss: _Loss, gradient: Array) -> Array:
+def _solve(intercept: Array, loss: _Loss, gradient: Array) -> Array:
     hessian = -jax.jacfwd(_score)(intercept, loss)
     if len(intercept) == 1:
         return gradient / jnp.maximum(hessian[0], 0)
@@ -39,30 +40,27 @@ def null_intercept(family: Family, response: Any, weights: Array, offset: Array)
     """() or (outputs,)."""
     loss = _Loss(family, response, weights, offset)
     intercept = control.constant(lambda: _minimise(loss))
-    return implicit.at_optimum(_score, _newton, intercept, loss).reshape(offset.shape[:-1])
+    return implicit.at_optimum(_score, _solve, intercept, loss).reshape(offset.shape[:-1])
 
 
 def _minimise(loss: _Loss) -> Array:
-    """By Newton's method inside a radius that adapts."""
+    """No step is more than four times the last, which tames a Hessian of nearly 0."""
 
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        intercept, radius, _, count = state
-        gradient = _score(intercept, loss)
-        move = _newton(intercept, loss, gradient)
-        move = jnp.where(jnp.isfinite(move), move, jnp.sign(gradient) * radius)
-        length = jnp.abs(move).max()
-        move *= jnp.minimum(1, radius / length)
-        length = jnp.minimum(length, radius)
-        # By convexity, a step is good unless the slope has turned by much.
-        good = (_score(intercept + move, loss) * move).sum() >= -0.5 * (gradient * move).sum()
-        small = ~(length > 10 * eps(move) * (1 + jnp.abs(intercept).max()))
-        radius = jnp.where(good, jnp.maximum(radius, 4 * length), length / 4)
-        return jnp.where(good & ~small, intercept + move, intercept), radius, small, count + 1
+    def advance(now: newton.Iterate, score: Array, _: Array) -> newton.Iterate:
+        intercept, move = now.trial, _solve(now.trial, loss, score)
+        radius = jnp.where(now.steps == 0, 1, 4 * now.length * jnp.abs(now.direction).max())
+        move = jnp.where(jnp.isfinite(move), move, jnp.sign(score) * radius)
+        size = jnp.abs(move).max()
+        move *= jnp.minimum(1, radius / size)
+        moving = jnp.minimum(size, radius) > 10 * eps(move) * (1 + jnp.abs(intercept).max())
+        status = jnp.where(moving, newton.RUNNING, jnp.int32(Status.OK))
+        return newton.Iterate(
+            intercept, move, (score * move).sum(), jnp.ones_like(size), status, now.steps, None
+        )
 
     start = -jnp.where(loss.weights > 0, loss.offset * loss.weights, 0).sum(-1).ravel()
-    state: tuple[Array, ...] = (start, jnp.ones((), start.dtype), jnp.bool_(False), jnp.int32(0))
-    end = lax.while_loop(lambda state: ~state[2] & (state[3] < _MOST_STEPS), step, state)
-    return end[0]
+    first = newton.Iterate.at(start)
+    return newton.minimise(lambda now: _score(now.trial, loss), advance, first, _MOST_STEPS).point
 
 
 def typical_curvature(family: Family, response: Any, weights: Array, eta: Array) -> Array:

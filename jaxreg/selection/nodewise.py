@@ -19,7 +19,7 @@ from jaxreg._core.numeric import entry, matmul, once, ratio
 from jaxreg._core.reductions import total
 from jaxreg._core.status import Status
 from jaxreg.families import Gaussian
-from jaxreg.inference.cholesky import inverse_root
+from jaxreg.inference.basis import inverse_root
 from jaxreg.paths import driver
 from jaxreg.paths.objective import Objective
 from jaxreg.paths.report import solver_status

@@ -4,18 +4,18 @@ import functools
 from typing import Any, NoReturn
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxreg._core import inputs
 from jaxreg._core.numeric import matmul, ratio
 from jaxreg._core.program import Program
 from jaxreg._core.pytree import pytree
-from jaxreg._core.status import Status, nan_if_bad
-from jaxreg.inference.batching import derived
-from jaxreg.inference.design import Basis
-from jaxreg.inference.linear_fit import LinearFit
-from jaxreg.inference.ols import warned_if_rough
-from jaxreg.inference.orthogonal import factorise
-from jaxreg.inference.sums import norm
+from jaxreg._core.status import Status, check_status, nan_if_bad
+from jaxreg._core.sums import norm
+from jaxreg.inference.arguments import derived
+from jaxreg.inference.basis import Basis, factorise
+from jaxreg.inference.ols import ADVICE, LinearFit
 from jaxreg.streaming.sums import Sums
 
 
@@ -97,4 +97,7 @@ _PROGRAMS = {flag: Program(functools.partial(_fit, intercept=flag)) for flag in 
 def fit(sums: Sums, intercept: bool) -> MomentFit:
     if sums.has_offset:
         raise ValueError("ols takes no offset. Gather the moments of y - offset instead.")
-    return warned_if_rough(_PROGRAMS[intercept](sums))
+    result = _PROGRAMS[intercept](sums)
+    if not inputs.is_traced(result.status) and np.asarray(result.status).max() < Status.BAD_X:
+        check_status(result.status, advice=ADVICE)
+    return result

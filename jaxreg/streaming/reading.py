@@ -17,7 +17,7 @@ from jaxreg._core.inputs import ArrayLike, aligned_empty
 from jaxreg._core.precision import in_float64, needs_float64
 from jaxreg._core.program import Program, is_plain_call
 from jaxreg._core.status import raise_if_broken
-from jaxreg.inference.sample import responses
+from jaxreg.inference.arguments import responses
 from jaxreg.streaming.result import Moments
 from jaxreg.streaming.sums import RULES, Block, of_block
 

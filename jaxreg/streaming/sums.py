@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxreg._core.numeric import diagonal, nan_if, power_of_two, ratio
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.status import Status, first_broken
-from jaxreg.inference.sample import LEAST_SQUARES_RULES
+from jaxreg.inference.arguments import LEAST_SQUARES_RULES
 from jaxreg.problems.data import Data, Rows
 from jaxreg.problems.moments import CentredMoments, moments_of, pool
 

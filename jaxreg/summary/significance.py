@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxreg._adapter.scope import by_rows
 from jaxreg.inference.comparison import deviance_test
-from jaxreg.inference.reports import HypothesisTest
+from jaxreg.inference.results import HypothesisTest
 
 _test, _deviance_test = jax.jit(HypothesisTest.of), jax.jit(deviance_test)
 

@@ -5,35 +5,23 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._core import control
+from jaxreg._core import control, newton
 from jaxreg._core.numeric import diagonal, entry, eps, once
-from jaxreg._core.pytree import select
 from jaxreg._core.reductions import max_abs, total
 from jaxreg._core.status import Status
-from jaxreg.inference.cholesky import inverse_root
+from jaxreg.inference.basis import inverse_root
 from jaxreg.paths.objective import Objective
 from jaxreg.problems.glm import GlmProblem
 from jaxreg.selection.subsets.sweeps import least_pivot
 
 _MOST_STEPS = 100
 _SLOW = 0.01  # a Hessian is replaced when a step leaves more than this share of the decrement
-_RUNNING = -1  # beside the `Status` codes
 
 
 class Fitted(NamedTuple):
     coef: Array  # (coordinates,)
     deviance: Array  # in the problem's units
     rank: Array  # without the intercept
-    status: Array
-
-
-class _Iterate(NamedTuple):
-    coef: Array
-    direction: Array
-    length: Array
-    decrement: Array  # the fall in deviance that `direction` promises
-    root: Array  # of the inverse Hessian
-    steps: Array
     status: Array
 
 
@@ -59,47 +47,42 @@ def _minimise(
 ) -> tuple[Array, Array]:
     """Newton's method from a `hessian` near `start`, which if `thrifty` is kept while it serves."""
 
-    def newton(root: Array, score: Array) -> tuple[Array, Array]:
+    def solve(root: Array, score: Array) -> tuple[Array, Array]:
+        """The Newton step, and the fall in deviance that it promises."""
         whitened = once(total(root * score))
         return once(total(root * whitened[:, None], 0)), total(whitened**2)
 
-    def step(now: _Iterate) -> _Iterate:
-        coef, running = now.coef + now.length * now.direction, now.status == _RUNNING
-        score = once(jnp.where(free, problem.score(coef), 0))
-        # By convexity, a step is good unless the slope has turned by much.
-        good = total(score * now.direction) >= -0.5 * now.decrement
-        left = newton(now.root, score)[1]
-        stale = (now.steps > 0) & (left > tol if not thrifty else left > _SLOW * now.decrement)
-        stale &= running & good
+    def score_at(now: newton.Iterate) -> Array:
+        return once(jnp.where(free, problem.score(now.trial), 0))
+
+    def advance(now: newton.Iterate, score: Array, accepted: Array) -> newton.Iterate:
+        coef, left = now.trial, solve(now.memory, score)[1]
+        stale = accepted & (now.steps > 0) & (left > (_SLOW * now.decrement if thrifty else tol))
 
         def renewed(root: Array) -> Array:
             return jnp.where(stale, _root(problem.hessian(coef, jnp.bool_(True)), free), root)
 
-        root = control.once_if(stale, renewed, now.root)
-        direction, decrement = newton(root, score)
+        root = control.once_if(stale, renewed, now.memory)
+        direction, decrement = solve(root, score)
         # Only rounding keeps a small decrement from falling.
         settled = (decrement <= tol) | (decrement >= now.decrement) & (decrement < 1e3 * tol)
-        status = jnp.where(settled, Status.OK, _RUNNING)
+        status = jnp.where(settled, Status.OK, newton.RUNNING)
         status = jnp.where(jnp.isfinite(decrement), status, Status.SEPARATED).astype(jnp.int32)
         direction = jnp.where(jnp.isfinite(decrement), direction, 0)
-        moved = _Iterate(coef, direction, jnp.ones_like(tol), decrement, root, now.steps, status)
-        after = select(good, moved, now._replace(length=now.length / 4))
-        return select(running, after._replace(steps=now.steps + 1), now)._replace(root=root)
+        return newton.Iterate(
+            coef, direction, decrement, jnp.ones_like(tol), status, now.steps, root
+        )
 
-    def unfinished(now: _Iterate) -> Array:
-        return (now.status == _RUNNING) & (now.steps < _MOST_STEPS)
-
-    status = jnp.where(jnp.isfinite(tol), _RUNNING, Status.NOT_CONVERGED).astype(jnp.int32)
-    zero, root = jnp.zeros_like(tol), _root(hessian, free)
-    first = _Iterate(start, 0 * start, zero, zero + jnp.inf, root, jnp.int32(0), status)
-    end = control.while_any(unfinished, step, first)
-    status = jnp.where(end.status == _RUNNING, Status.NOT_CONVERGED, end.status)
+    status = jnp.where(jnp.isfinite(tol), newton.RUNNING, Status.NOT_CONVERGED)
+    first = newton.Iterate.at(start, _root(hessian, free), status)
+    end = newton.minimise(score_at, advance, first, _MOST_STEPS)
+    status = end.status
     if problem.family.is_unitless:
         # The loss is flat, yet the fitted values are still on their way.
         change = problem.predictor(end.direction) - problem.offset
         drifting = max_abs(jnp.where(problem.weights > 0, change, 0).ravel()) > 0.3
         status = jnp.where(drifting, Status.SEPARATED, status)
-    coef = end.coef + jnp.where(status == Status.OK, end.direction, 0)
+    coef = end.point + jnp.where(status == Status.OK, end.direction, 0)
     return coef, status.astype(jnp.int32)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxreg._core import control, shards
@@ -53,13 +54,22 @@ def weighted_sum(weights: Array, rows: Array) -> Array:
 
 
 def fold_rows(
-    update: Callable[..., T], initial: T, weights: Array, X: Array, *more: Array, axis: int = 0
+    update: Callable[..., T],
+    initial: T,
+    weights: Array,
+    X: Array,
+    *more: Array,
+    axis: int = 0,
+    most: int | None = None,
 ) -> T:
-    """Call `update(result, weights, X, *more)` on cache-sized blocks along `axis`."""
-    if is_symbolic(n := weights.shape[0]):
+    """Call `update(result, weights, X, *more)` on blocks along `axis`, which stay in cache.
+
+    A block has at `most` so many rows; by default, as suits the width of X.
+    """
+    if is_symbolic(n := weights.shape[-1]):
         return update(initial, weights, X, *more)
     p = X.size // n
-    most = max(_BLOCK if control.on_cpu() else 2**26 // p, 2 * p)
+    most = most or max(_BLOCK if control.on_cpu() else 2**26 // p, 2 * p)
     n_blocks = -(-n // most)
     size = -(-n // n_blocks)
     if n_blocks == 1 or shards.count(X) > 1:
@@ -74,3 +84,41 @@ def fold_rows(
         return update(result, jnp.where(start + jnp.arange(size) >= k * size, own, 0), *blocks)
 
     return lax.fori_loop(0, n_blocks, step, initial)
+
+
+def weighted_gram(
+    columns: Array, weights: Array, transform: Callable[[Array], Array] = lambda block: block
+) -> Array:
+    """Z' diag(w) Z: (q, q) for (n,) weights, or (m, q, q) for (m, n).
+
+    Z' is `transform` of the (q, n) `columns`, which is applied to a block of rows at a time.
+    """
+    q, is_stack = len(columns), weights.ndim > 1
+
+    def add(gram: Array, w: Array, block: Array) -> Array:
+        block, w = transform(block), once(w)
+        if is_stack or q <= MOST_IN_ONE_PRODUCT:
+            weighted = once((w[..., None, :] * block).reshape(-1, block.shape[1]))
+            return gram + matmul(weighted, block.T).reshape(gram.shape)
+        first, second = once(block[: q // 2] * w), once(block[q // 2 :] * w)
+        upper, corner = matmul(first, block.T), matmul(second, block[q // 2 :].T)
+        return gram + jnp.block([[upper], [upper[:, q // 2 :].T, corner]])
+
+    def in_blocks(columns: Array, weights: Array) -> Array:
+        # A stack makes a weighted copy of each block for every w.
+        entries = 2**18 if control.on_cpu() else 2**26
+        most = max(entries // q // len(weights), 256) if is_stack else None
+        zeros = jnp.zeros((*weights.shape[:-1], q, q), weights.dtype)
+        return fold_rows(add, zeros, weights, columns, axis=1, most=most)
+
+    if shards.count(columns) > 1 and not control.differentiating():
+        return shards.each(in_blocks, columns, weights, axis=1).sum(0)
+    return in_blocks(columns, weights)
+
+
+def symmetric_blocks(upper: Array, k: int) -> Array:
+    """(k, k, ...) from the blocks at `np.triu_indices(k)`, one for each pair of outputs."""
+    first, second = np.triu_indices(k)
+    position = np.zeros((k, k), np.int32)
+    position[first, second] = position[second, first] = np.arange(len(first))
+    return upper[position]

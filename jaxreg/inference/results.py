@@ -1,10 +1,59 @@
-"""What tests, intervals and diagnostics return."""
+"""The arrays that fits, tests, intervals and diagnostics return."""
+
+import dataclasses
+from typing import TYPE_CHECKING, ClassVar
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._core.pytree import pytree
+from jaxreg._core.pytree import pytree, static
+from jaxreg.inference.basis import Basis
 from jaxreg.inference.distributions import FisherF
+
+
+@pytree
+class Estimates:
+    """The fields of a `Fit`, from which its covariances and diagnostics are computed."""
+
+    params: Array  # (q,) the intercept first, if there is one; NaN where aliased
+    se: Array  # (q,)
+    sigma: Array  # () the square root of the dispersion
+    rank: Array  # ()
+    n_obs: Array  # () rows of positive weight
+    df_resid: Array  # ()
+    df_test: Array  # () of the t distribution in tests and intervals; infinite for the normal
+    status: Array  # () a `Status` code
+    weights: Array  # (n,)
+    basis: Basis
+    meat: Array | None  # (q, q) a robust covariance in `basis`, over the dispersion
+    estimates_dispersion: bool = static()
+    _: dataclasses.KW_ONLY
+    # (q, q) the projection on what a single row or cluster decides, of whose noise `meat` has none
+    untestable: Array | None = None
+
+    _iterative: ClassVar[bool] = False
+
+    if TYPE_CHECKING:
+
+        @property
+        def information(self) -> Array: ...
+        @property
+        def pearson_residuals(self) -> Array: ...
+        @property
+        def deviance_residuals(self) -> Array: ...
+        @property
+        def deviance(self) -> Array: ...
+        @property
+        def log_likelihood(self) -> Array: ...
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.basis.centre is not None
+
+    @property
+    def _without_estimate(self) -> Array:
+        """(q,) for one fit."""
+        return self.basis.aliased
 
 
 @pytree

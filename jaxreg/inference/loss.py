@@ -1,7 +1,6 @@
 """A family's loss as a function of (outputs, n) free linear predictors, and its derivatives."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,23 +9,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._core import shards
-from jaxreg._core.numeric import eps, matmul, once
+from jaxreg._core.numeric import eps, matmul
+from jaxreg._core.sums import symmetric_blocks, weighted_gram
 from jaxreg.families import Family
-from jaxreg.inference.sums import MOST_IN_ONE_PRODUCT, fold_rows
-
-
-def weighted_gram(columns: Array, weights: Array) -> Array:
-    """For (q, n) `columns`."""
-    q = len(columns)
-
-    def add(gram: Array, w: Array, block: Array) -> Array:
-        if q <= MOST_IN_ONE_PRODUCT:
-            return gram + matmul(once(block * once(w)), block.T)
-        first, second = once(block[: q // 2] * w), once(block[q // 2 :] * w)
-        upper, corner = matmul(first, block.T), matmul(second, block[q // 2 :].T)
-        return gram + jnp.block([[upper], [upper[:, q // 2 :].T, corner]])
-
-    return fold_rows(add, jnp.zeros((q, q), columns.dtype), weights, columns, axis=1)
 
 
 def with_reference_class(eta: Array) -> Array:
@@ -74,35 +59,34 @@ class Loss(NamedTuple):
         """In the coefficients of the (q, n) `columns`, ordered by column and then by output."""
         family, y, weights = self
         if family.shift_invariant:
-            return _in_blocks(self._bend_between(eta), len(eta), columns)
+            return self._hessian_of_outputs(eta, columns)
         if family.couples_rows:
-            bend_of = family.hessian_times(eta[0], y, weights)
+            times = family.hessian_times(eta[0], y, weights)
             if shards.count(columns) > 1:  # risk sets span devices, so a column at a time travels
-                return lax.map(lambda column: matmul(columns, bend_of(column)), columns)
-            return matmul(jax.vmap(bend_of)(columns), columns.T)
-        bend = family.curvature(eta[0], y, weights)
+                return lax.map(lambda column: matmul(columns, times(column)), columns)
+            return matmul(jax.vmap(times)(columns), columns.T)
+        curvature = family.curvature(eta[0], y, weights)
         if not family.has_known_link:
             # A loss such as Huber's may have no curvature at all where the search begins.
-            bend = jnp.where(bend.sum() > 0, bend + eps(bend) * bend.mean(), weights * eps(bend))
-        return weighted_gram(columns, bend)
+            tiny = eps(curvature)
+            curvature = jnp.where(
+                curvature.sum() > 0, curvature + tiny * curvature.mean(), weights * tiny
+            )
+        return weighted_gram(columns, curvature)
 
-    def _bend_between(self, eta: Array) -> Callable[[Array, Array], Array]:
-        """(n,) each row's second derivative in two given outputs."""
-        if not self.family.canonical:
-            bend_of = jax.linearize(self.score, eta)[1]
-            return lambda a, b: -bend_of(jnp.zeros_like(eta).at[a].set(1))[b]
-        chance = self.family.mean(self.predictor(eta))[1:]
-        return lambda a, b: self.weights * chance[a] * ((a == b) - chance[b])
+    def _hessian_of_outputs(self, eta: Array, columns: Array) -> Array:
+        k, q = len(eta), len(columns)
+        if self.family.canonical:
+            chance = self.family.mean(self.predictor(eta))[1:]
+        else:
+            score_change = jax.linearize(self.score, eta)[1]
 
+        def block(pair: tuple[Array, Array]) -> Array:
+            a, b = pair
+            if self.family.canonical:
+                return weighted_gram(columns, self.weights * chance[a] * ((a == b) - chance[b]))
+            return weighted_gram(columns, -score_change(jnp.zeros_like(eta).at[a].set(1))[b])
 
-def _in_blocks(bend: Callable[[Array, Array], Array], k: int, columns: Array) -> Array:
-    q = len(columns)
-    first, second = np.triu_indices(k)
-
-    def block(pair: tuple[Array, Array]) -> Array:
-        return weighted_gram(columns, bend(*pair))
-
-    position = np.zeros((k, k), int)
-    position[first, second] = position[second, first] = np.arange(len(first))
-    blocks = lax.map(block, (jnp.asarray(first), jnp.asarray(second)))
-    return blocks[position].transpose(2, 0, 3, 1).reshape(q * k, q * k)
+        first, second = np.triu_indices(k)
+        blocks = lax.map(block, (jnp.asarray(first), jnp.asarray(second)))
+        return symmetric_blocks(blocks, k).transpose(2, 0, 3, 1).reshape(q * k, q * k)
