@@ -1,4 +1,4 @@
-"""Sums that are quick when short, accurate when long, and differentiable."""
+"""Sums and cross-products that are quick when short, accurate when long, and differentiable."""
 
 from collections.abc import Callable
 from typing import TypeVar

@@ -1,6 +1,7 @@
 """Sums over the risk sets of survival data, in time linear in the number of rows.
 
-The tolerance is relative, as there, but to the median time and not the mean, and never to more than
+Times that differ only by rounding are made equal beforehand, as `survival::coxph` makes them. The
+tolerance is relative, as there, but to the median time and not the mean, and never to more than
 their range. So neither a time that stands for "never" nor a far origin such as 1970 adds ties.
 """
 

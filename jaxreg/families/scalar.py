@@ -1,4 +1,7 @@
-"""Families with one linear predictor per row."""
+"""Families with one linear predictor per row.
+
+All are exponential dispersion models, as in Jørgensen (1987).
+"""
 
 import abc
 import math

@@ -85,9 +85,9 @@ class GlmProblem:
 
     def _hessian(self, centre: Array, factors: Array, eta: Array, weights: Array) -> Array:
         design = dataclasses.replace(self.design, centre=centre, factors=factors)
-        bend = self.family.hessian_times(eta, self.response, weights)
+        times = self.family.hessian_times(eta, self.response, weights)
         if isinstance(design, SparseOperator):
-            return design.sandwich(bend, eta.shape[:-1])
+            return design.sandwich(times, eta.shape[:-1])
         if self.family.couples_rows and shards.count(design.x) > 1:
             # Risk sets span devices. Taking one mean for all of them spares an exchange of rows,
             # and solvers need only a Hessian that is roughly right.
@@ -98,15 +98,15 @@ class GlmProblem:
             return _grams(dataclasses.replace(design, centre=centre), exposure[None])[0]
         if self.family.couples_rows:
             columns = once(design.dense())
-            return matmul(once(jax.vmap(bend)(columns)), columns.T)
+            return matmul(once(jax.vmap(times)(columns)), columns.T)
         if eta.ndim == 1:
-            return _grams(design, bend(jnp.ones_like(eta))[None])[0]
+            return _grams(design, times(jnp.ones_like(eta))[None])[0]
 
         outputs, q = len(eta), len(centre)
         directions = jnp.broadcast_to(
             jnp.eye(outputs, dtype=eta.dtype)[..., None], (outputs, *eta.shape)
         )
-        blocks = _grams(design, jax.vmap(bend)(directions)[np.triu_indices(outputs)])
+        blocks = _grams(design, jax.vmap(times)(directions)[np.triu_indices(outputs)])
         return symmetric_blocks(blocks, outputs).transpose(0, 2, 1, 3).reshape(outputs * q, -1)
 
 
