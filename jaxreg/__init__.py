@@ -10,7 +10,9 @@ from jaxreg import (
     neighbours,
     optax,
     paths,
+    penalties as penalties,
     selection,
+    solvers as solvers,
     streaming,
     studies,
 )
@@ -54,6 +56,8 @@ io.catalogue.MODELS.update(
 anova = _lazy.taking_formulas(inference.anova, "models.api")
 glm = _lazy.taking_formulas(inference.glm, "models.api")
 elastic_net = _lazy.taking_formulas(paths.elastic_net, "models.api")
+fit_path = _lazy.taking_formulas(paths.fit_path, "models.api")
+fit_path_cv = _lazy.taking_formulas(cv.fit_path_cv, "models.api")
 lasso = _lazy.taking_formulas(paths.lasso, "models.api")
 ridge = _lazy.taking_formulas(paths.ridge, "models.api")
 elastic_net_cv = _lazy.taking_formulas(cv.elastic_net_cv, "models.api")

@@ -9,8 +9,8 @@ from problems import response_for
 
 import jaxreg
 from jaxreg._core import packed, sparse
-from jaxreg.paths import strategy
 from jaxreg.problems import sparse_design
+from jaxreg.solvers import traits
 
 LAMBDAS = np.array([0.3, 0.1, 0.03])
 
@@ -78,8 +78,8 @@ def test_several_outputs():
 @pytest.mark.sampled()
 def test_too_large_for_a_hessian(monkeypatch):
     """The fit passes through a dense working set, then a sparse one, and ends on all columns."""
-    monkeypatch.setattr(strategy, "_MOST_IF_SPARSE", 10)
-    monkeypatch.setattr(strategy, "MOST_DENSE", 32 * 61)
+    monkeypatch.setattr(traits, "_MOST_IF_SPARSE", 10)
+    monkeypatch.setattr(traits, "MOST_DENSE", 32 * 61)
     monkeypatch.setattr(sparse_design, "MOST_DENSE", 32 * 61)
     X, y = problem(61, 301)
     matrix, lambdas = scipy.sparse.csr_array(X), np.geomspace(20, 0.1, 30)

@@ -10,16 +10,18 @@ from jaxreg._adapter.folds import Padded, can_be_padded
 from jaxreg._adapter.padding import Sample
 from jaxreg._adapter.scope import compute, lent
 from jaxreg._core import inputs
-from jaxreg.cv.api import elastic_net_cv
+from jaxreg.cv.api import elastic_nets, fit_path_cv
 from jaxreg.cv.result import CrossValidation
 from jaxreg.cv.schemes import as_scheme
 from jaxreg.inference import GLMFit, LinearFit
 from jaxreg.inference.glm import glm
 from jaxreg.inference.ols import ols
-from jaxreg.paths.api import path_with
+from jaxreg.paths.api import fit_path
 from jaxreg.paths.result import Path
+from jaxreg.penalties import L2
 
 PER_COLUMN = {"penalty_factor": 1.0, "lower": -np.inf, "upper": np.inf}  # and their defaults
+RIDGE: dict[str, Any] = {"l1_ratio": 0.0, "_ridge": True}
 QUASI = {"quasibinomial": "binomial", "quasipoisson": "poisson"}
 
 
@@ -40,7 +42,7 @@ def may_pad_columns(options: Mapping[str, Any]) -> bool:
 
 def path(sample: Sample, lambdas: Any, options: dict[str, Any]) -> Path:
     options = _by_row(sample) | _checked(options)
-    return _trimmed(compute(path_with, lent(sample.X), sample.y, lambdas, **options), sample.p)
+    return _trimmed(compute(fit_path, lent(sample.X), sample.y, lambdas, **options), sample.p)
 
 
 def cross_validation(
@@ -53,7 +55,7 @@ def cross_validation(
     else:
         sample = sample.trimmed()
     options = _by_row(sample) | _checked(options)
-    result = compute(elastic_net_cv, lent(sample.X), sample.y, lambdas, folds=scheme, **options)
+    result = compute(fit_path_cv, lent(sample.X), sample.y, lambdas, folds=scheme, **options)
     return _trimmed_cv(result, sample)
 
 
@@ -66,7 +68,9 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
         raise TypeError(
             "There is no option called 'alpha'. glmnet's is l1_ratio; scikit-learn's is lambdas."
         )
-    return options
+    options = dict(options)
+    nets = elastic_nets(options.pop("l1_ratio", 0.5))
+    return {"penalty": L2() if options.pop("_ridge", False) else nets} | options
 
 
 def _trimmed(path: Path, p: int) -> Path:

@@ -27,10 +27,16 @@ def entry_point(function: F) -> F:
 
     The data are the arguments X and y if it takes both, and otherwise those without a default.
     """
-    data_of = _data_picker(function)
+    parameters = inspect.signature(function).parameters
+    data_of = _data_picker(list(parameters.values()))
 
     @functools.wraps(function)
     def call(*args: Any, **options: Any) -> Any:
+        if "alpha" in options and "lambdas" in parameters and "alpha" not in parameters:
+            raise TypeError(
+                "There is no option called 'alpha'. glmnet's alpha is l1_ratio; scikit-learn's is "
+                "lambdas."
+            )
         if follows_data() and needs_float64(*data_of(args, options)):
             return in_float64(call_untyped, function, args, options)
         return call_untyped(function, args, options)
@@ -38,8 +44,7 @@ def entry_point(function: F) -> F:
     return under_default_modes(cast(F, call))
 
 
-def _data_picker(function: Callable[..., Any]) -> Callable[[Any, Any], list[Any]]:
-    parameters = list(inspect.signature(function).parameters.values())
+def _data_picker(parameters: list[inspect.Parameter]) -> Callable[[Any, Any], list[Any]]:
     data = [(k, p) for k, p in enumerate(parameters) if p.default is p.empty]
     rows = [(k, p) for k, p in data if p.name in ("X", "y")]
     data = rows if len(rows) == 2 else data

@@ -1,5 +1,7 @@
 """Array primitives that are more exact or quicker than their plain JAX forms."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -79,3 +81,18 @@ def power_of_two(x: Array) -> Array:
     info = jnp.finfo(x.dtype)
     exponent = bits(jnp.clip(jnp.abs(x), info.tiny, info.max / 8)) >> info.nmant
     return lax.bitcast_convert_type(exponent << info.nmant, x.dtype)
+
+
+def elementwise_slope(function: Callable[[Array], Array], x: Array) -> Array:
+    """The derivative of a `function` that acts on each entry alone."""
+    return jax.jvp(function, (x,), (jnp.ones_like(x),))[1]
+
+
+def bisect(is_below: Callable[[Array], Array], low: Array, high: Array) -> Array:
+    """For each entry, where `is_below` turns false, to rounding. It has no derivatives."""
+
+    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        below = is_below(middle := (ends[0] + ends[1]) / 2)
+        return jnp.where(below, middle, ends[0]), jnp.where(below, ends[1], middle)
+
+    return lax.fori_loop(0, jnp.finfo(low.dtype).nmant + 4, halve, (low, high))[1]

@@ -1,8 +1,4 @@
-"""Run a pure function in the best way for the call: plain, under `vmap`, or inside a trace.
-
-On a CPU each program takes about a thousand. Linux allows 65,530 by default, and XLA crashes the
-process when it gets no more, which would be after some 70 different shapes.
-"""
+"""Run a pure function in the best way for the call: plain, under `vmap`, or inside a trace."""
 
 import functools
 import gc
@@ -25,6 +21,19 @@ from jaxreg._core.modes import under_default_modes
 from jaxreg._core.numeric import entry, once
 from jaxreg._core.status import Status
 
+R = TypeVar("R")
+
+# These compile a sixth sooner and run no slower. JAX takes options for outermost programs only.
+CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+# XLA spreads the products of a larger problem over the cores by itself.
+_MOST_ENTRIES_PER_THREAD = 2**22
+
+_probe = jax.jit(lambda: 0)
+with jax.core.eval_context():
+    _NO_TRACE = find_top_trace(())
+
+# On a CPU each program takes about a thousand memory mappings. Linux allows 65,530 by default, and
+# XLA crashes the process when it gets no more, which would be after some 70 different shapes.
 MOST_MAPPINGS = 40_000
 _MAPPINGS = Path("/proc/self/maps")
 _evictable: list[Any] = []
@@ -46,18 +55,6 @@ def make_room() -> None:
         for jitted in _evictable:
             jitted.clear_cache()
         gc.collect()
-
-
-R = TypeVar("R")
-
-# These compile a sixth sooner and run no slower. JAX takes options for outermost programs only.
-CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
-# XLA spreads the products of a larger problem over the cores by itself.
-_MOST_ENTRIES_PER_THREAD = 2**22
-
-_probe = jax.jit(lambda: 0)
-with jax.core.eval_context():
-    _NO_TRACE = find_top_trace(())
 
 
 def is_transformed() -> bool:

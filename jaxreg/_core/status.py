@@ -133,7 +133,6 @@ RULES = (
         "lambdas", Status.BAD_LAMBDAS, "be finite and not negative", lambda v: finite(v) & (v >= 0)
     ),
     Rule("lambda_min_ratio", Status.BAD_LAMBDAS, "lie in (0, 1]", lambda r: (r > 0) & (r <= 1)),
-    Rule("l1_ratio", Status.BAD_L1_RATIO, "lie in [0, 1]", lambda r: (r >= 0) & (r <= 1)),
     Rule("penalty_factor", Status.BAD_PENALTY_FACTOR, "be 0, positive or inf", lambda v: v >= 0),
     Rule("lower", Status.BAD_BOUNDS, "be at most 0, as bounds must enclose 0", lambda b: b <= 0),
     Rule("upper", Status.BAD_BOUNDS, "be at least 0, as bounds must enclose 0", lambda b: b >= 0),

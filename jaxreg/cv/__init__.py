@@ -1,7 +1,7 @@
 """Cross-validation: schemes, held-out scores and the choice of lambda."""
 
 from jaxreg._core.registry import publish
-from jaxreg.cv.api import elastic_net_cv, lasso_cv, ridge_cv
+from jaxreg.cv.api import elastic_net_cv, fit_path_cv, lasso_cv, ridge_cv
 from jaxreg.cv.result import CrossValidation
 from jaxreg.cv.schemes import (
     ForwardInTime,
@@ -23,6 +23,7 @@ __all__ = [
     "LeaveOneOut",
     "LeaveQOut",
     "elastic_net_cv",
+    "fit_path_cv",
     "lasso_cv",
     "ridge_cv",
 ]

@@ -65,7 +65,7 @@ def cross_validate(spec: PathSpec, plan: Plan) -> CrossValidation:
         index_1se=simplest,
         lambda_min=lambda_min,
         lambda_1se=lambda_1se,
-        l1_ratio=jnp.where(input_status == Status.OK, spec.l1_ratio, jnp.nan),
+        l1_ratio=jnp.where(input_status == Status.OK, spec.l1_ratio, jnp.nan).astype(mean.dtype),
         held_out=held_out,
         held_out_rows=rows,
         candidates=None,

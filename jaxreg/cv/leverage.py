@@ -9,7 +9,7 @@ from jax import Array
 from jaxreg._core import control, implicit
 from jaxreg._core.numeric import eps, matmul
 from jaxreg.cv.scoring import Outcome, Plan, no_scores, predictor, score_rows
-from jaxreg.paths import driver, strategy
+from jaxreg.paths import driver
 from jaxreg.paths.interpolation import Interpolation
 from jaxreg.paths.spec import PathSpec
 from jaxreg.problems.data import Chunk, Data, Rows
@@ -29,7 +29,7 @@ def by_leverage(spec: PathSpec, data: Data, plan: Plan) -> Outcome:
         rotated = control.constant(lambda: spectrum.rotated_rows(rows, chunk.index, chunk.weights))
         leverage = control.constant(lambda: matmul(spectrum.gain, (rotated**2).T))
         if control.differentiating():
-            diagonal = functools.partial(hat_matrix.diagonal, strategy.kept_from_kernel(spec))
+            diagonal = functools.partial(hat_matrix.diagonal, spec.traits.n_kept)
             given = whole.problem, whole.penalty, grid.lambdas, rows, chunk.weights
             leverage = implicit.moving_as(diagonal, leverage, *given)
         room = 1 - chunk.weights * spec.intercept

@@ -13,13 +13,13 @@ from jaxreg.cv.measures import is_by_row
 from jaxreg.cv.scoring import Outcome, Plan, Scores, Trained, no_scores, score_split
 from jaxreg.cv.splits import Splits
 from jaxreg.cv.training import make_trainer
-from jaxreg.paths import driver, strategy
+from jaxreg.paths import driver
 from jaxreg.paths.report import solver_status
 from jaxreg.paths.spec import PathSpec
 from jaxreg.problems.data import Data
 from jaxreg.problems.forms import side_by_side
-from jaxreg.solvers import proximal_gradient
 from jaxreg.solvers.base import Solution
+from jaxreg.solvers.proximal_gradient import ProximalGradient
 
 T = TypeVar("T")
 
@@ -29,12 +29,18 @@ _AXIS = "jaxreg splits"
 
 def _n_abreast(spec: PathSpec, splits: Splits) -> int:
     """Splits that advance together share each pass over X, or fill an accelerator."""
-    if strategy.is_wide(spec) or (control.on_cpu() and spec.family.quadratic):
+    if spec.traits.is_wide or (control.on_cpu() and spec.family.quadratic):
         return 1
-    if strategy.method(spec) is proximal_gradient and not spec.family.quadratic:
+    if isinstance(spec.method, ProximalGradient) and not spec.family.quadratic:
         return 1  # it has a batch of its own, of all lambdas
     count = len(splits.test) + 1
     return -(-count // -(-count // _MOST_ABREAST))
+
+
+def _splits_may_be_worse(spec: PathSpec) -> bool:
+    """Whether leaving rows out may cost much precision, which it does as they near the columns."""
+    n, p = spec.X.shape
+    return p / 2 < n < 3 * p
 
 
 def by_refitting(spec: PathSpec, data: Data, plan: Plan, splits: Splits) -> Outcome:
@@ -46,7 +52,10 @@ def by_refitting(spec: PathSpec, data: Data, plan: Plan, splits: Splits) -> Outc
         objective, weight, moments, test_moments = trainer(split)
         if abreast > 1:
             objective = objective._replace(problem=side_by_side(objective.problem, _AXIS))
-        check = (split >= splits.count) | strategy.splits_may_be_worse(spec)
+        if objective.start is not None and not spec.penalty.convex:
+            # A start that has seen the held-out rows could steer which stationary point is found.
+            objective = objective._replace(start=objective.start * (split >= splits.count))
+        check = (split >= splits.count) | _splits_may_be_worse(spec)
         fit = driver.solve(spec, objective, grid.lambdas, check)._replace(spectrum=None)
         status = jnp.where(weight > 0, solver_status(spec, fit.solution), Status.BAD_FOLDS)
         return fit, Trained(fit.solution.coef, objective.scaling, moments, test_moments), status
@@ -81,10 +90,10 @@ def by_refitting(spec: PathSpec, data: Data, plan: Plan, splits: Splits) -> Outc
                 result = lax.scan(update, result, members)[0]
             return jax.tree.map(lambda stack: stack[-1], fits), result
 
-        effective_df = lambdas if strategy.is_closed_form(spec) else None
-        gcv = lambdas if strategy.may_interpolate(spec) else None
+        effective_df = lambdas if driver.is_closed_form(spec) else None
+        gcv = lambdas if driver.may_interpolate(spec) else None
         fit = driver.PathFit(
-            Solution.empty(lambdas, len(whole.penalty.l1)), effective_df, None, gcv
+            Solution.empty(lambdas, whole.penalty.zeros()), effective_df, None, gcv
         )
         return lax.fori_loop(jnp.int32(0), splits.count // abreast + 1, turn, (fit, start))
 
@@ -106,7 +115,10 @@ def by_refitting(spec: PathSpec, data: Data, plan: Plan, splits: Splits) -> Outc
         return add(total, (split, Trained(coef, objective.scaling, moments, test_moments), status))
 
     shape = (len(splits.test), len(lambdas))
-    empty = jnp.zeros((*shape, len(whole.penalty.l1)), lambdas.dtype), jnp.zeros(shape, jnp.int32)
+    empty = (
+        jnp.zeros((*shape, whole.penalty.n_coordinates), lambdas.dtype),
+        jnp.zeros(shape, jnp.int32),
+    )
     fit, solved = control.constant(lambda: in_turns(collect, empty))
     numbers = jnp.arange(len(splits.test), dtype=jnp.int32)
     scores, _ = lax.scan(control.recomputed(rescore), scores, (numbers, *solved))

@@ -29,13 +29,14 @@ class CrossValidation:
     index_1se: Array  # ()
     lambda_min: Array  # () the largest lambda with the best mean
     lambda_1se: Array  # () the largest lambda within one standard error of that
-    l1_ratio: Array  # ()
+    l1_ratio: Array  # () of the elastic net; for any penalty, its slope at 0 over the lasso's
     held_out: Array | None  # (m, k[, outputs]) linear predictors, if asked for
     held_out_rows: Array | None  # (m,) the row of each, ascending
-    candidates: "CrossValidation | None"  # of a search over l1_ratio, stacked along a new axis
+    candidates: "CrossValidation | None"  # of a list of penalties, stacked along a new axis
     measure: Measure = static()
     # () whether the least lambda is the best, and a smaller one would clearly do better
     still_improving: Array = None  # type: ignore[assignment]
+    index_penalty: Array | None = None  # () the position of the best among the `candidates`
 
     def __post_init__(self) -> None:
         if self.still_improving is None:  # from a file that lacks the field

@@ -16,7 +16,6 @@ from jaxreg.cv.splits import Splits
 from jaxreg.paths.driver import by_weights, whole_moments
 from jaxreg.paths.objective import Objective, objective
 from jaxreg.paths.spec import PathSpec
-from jaxreg.paths.strategy import uses_moments
 from jaxreg.problems.data import Data, Rows
 from jaxreg.problems.least_squares import gram_problem
 from jaxreg.problems.moments import CentredMoments, moments_by_block, moments_of, pool
@@ -37,7 +36,7 @@ Trainer: TypeAlias = Callable[[Array], Training]
 
 def make_trainer(spec: PathSpec, data: Data, splits: Splits) -> Trainer:
     """Do the work that all splits share."""
-    if not uses_moments(spec):
+    if not spec.uses_moments:
         return _from_columns(spec, data, splits)
 
     def training(train: CentredMoments, test: CentredMoments) -> Training:

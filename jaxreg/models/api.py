@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxreg._adapter.fitting import QUASI
+from jaxreg._adapter.fitting import QUASI, RIDGE
 from jaxreg.cv.schemes import GroupKFold, Labels, Scheme
 from jaxreg.formula.design import Design, model_matrix
 from jaxreg.formula.values import as_factor
@@ -14,7 +14,6 @@ from jaxreg.models.generalized import GeneralizedLinearModel
 from jaxreg.models.linear import LinearModel
 from jaxreg.models.penalised import CrossValidatedModel, PathModel
 from jaxreg.models.unpenalised import UnpenalisedModel
-from jaxreg.paths.spec import RIDGE
 
 _OF_THE_DESIGN = ("family", "weights", "offset", "subset")
 

@@ -65,7 +65,9 @@ def current(penalties: Any, kept: Assignment, params: Any, count: Array | None) 
     def merge(old: Penalty | None, new: Penalty | None) -> Penalty | None:
         if old is None or new is None:
             return old
-        return dataclasses.replace(old, **{k: x for k, x in vars(new).items() if _may_change(x)})
+        return dataclasses.replace(
+            old, **{k: x for k, x in vars(new).items() if any(map(_may_change, jax.tree.leaves(x)))}
+        )
 
     def still_refused(old: Any, new: Any) -> Penalty:
         """NaN marks an optimiser whose step was found, under a trace, not to be measurable."""

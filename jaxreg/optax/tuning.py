@@ -10,20 +10,22 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._core import inputs
+from jaxreg._core.docstrings import with_args_of
 from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.program import Program, evictable
 from jaxreg._core.pytree import pytree, select
 from jaxreg._core.status import Rule, Status, checked, finite
-from jaxreg.cv.api import elastic_net_cv, make_plan
+from jaxreg.cv.api import fit_path_cv, make_plan, run_cv
 from jaxreg.cv.driver import cross_validate
 from jaxreg.cv.measures import Measure
 from jaxreg.cv.result import CrossValidation
 from jaxreg.cv.schemes import Scheme, as_scheme, splits_of
 from jaxreg.cv.scoring import Plan
 from jaxreg.cv.splits import Splits
-from jaxreg.paths.api import spec_with_defaults
 from jaxreg.paths.result import Path
-from jaxreg.paths.spec import PathSpec
+from jaxreg.paths.spec import FamilyLike, PathSpec, make_spec
+from jaxreg.penalties import BasePenalty, ElasticNet
+from jaxreg.solvers.base import Solver
 
 _CROSS_VALIDATE = Program(cross_validate, differentiable=True)
 _SPREAD = Rule("spread", Status.BAD_TOL, "be positive", lambda x: x > 0)
@@ -81,6 +83,7 @@ class _Settings(NamedTuple):
     learning_rate: Array
 
 
+@with_args_of(fit_path_cv)
 def tune_penalty(
     X: ArrayLike,
     y: ArrayLike,
@@ -95,18 +98,36 @@ def tune_penalty(
     steps: int = 60,
     learning_rate: ArrayLike = 0.2,
     optimizer: Any = None,
-    **options: Any,
+    penalty: BasePenalty | None = None,
+    l1_ratio: ArrayLike | None = None,
+    family: FamilyLike = "gaussian",
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    penalty_factor: ArrayLike | None = None,
+    lower: ArrayLike | None = None,
+    upper: ArrayLike | None = None,
+    standardize: bool = True,
+    intercept: bool = True,
+    n_lambdas: int = 100,
+    lambda_min_ratio: ArrayLike | None = None,
+    glmnet_scaling: bool = False,
+    solver: str | Solver = "auto",
+    tol: ArrayLike | None = None,
+    max_iter: int | None = None,
 ) -> Tuning:
     """Tune lambda, and perhaps the penalty factors, by the gradient of the held-out loss.
 
+    The descent starts from the `lambda_min` of `fit_path_cv`, and from `penalty_factor`, whose
+    zeros and infinities stay. See Bertrand et al. (2022).
+
     Args:
-        X, y, lambdas, key, measure, **options: As in `elastic_net_cv`. The descent starts from its
-            `lambda_min`, and from `penalty_factor`, whose zeros and infinities stay.
+        penalty: As in `fit_path`; by default the elastic net.
+        l1_ratio: Of that elastic net; by default 0.5.
         factors: True to learn a factor for each column, or a label for each column to learn one
             for each group. By default lambda alone is tuned.
         spread: The prior standard deviation of a log factor, which keeps many factors from
             fitting the held-out noise. Infinity leaves them free.
-        folds: As in `elastic_net_cv`; by default 10.
+        folds: As in `fit_path_cv`; by default 10.
         validation: In place of folds, (n,) True for the rows of one validation set.
         steps: The number of gradient steps.
         learning_rate: Adam's first step in the logarithms, which decays to 0.
@@ -115,13 +136,17 @@ def tune_penalty(
     Returns:
         A `Tuning`, whose loss is never above that of the grid.
     """
+    options = {name: x for name, x in locals().items() if name in (make_spec.__kwdefaults__ or {})}
+    if penalty is not None and l1_ratio is not None:
+        raise TypeError("Pass either penalty or l1_ratio, not both.")
+    options["penalty"] = penalty or ElasticNet(0.5 if l1_ratio is None else l1_ratio)
     if folds is not None and validation is not None:
         raise TypeError("Pass either folds or validation, not both.")
     scheme = as_scheme(10 if folds is None else folds)
     scheme = scheme if validation is None else _Validation(validation)
     if measure is not None and not callable(measure):
         inputs.choice("To have a gradient, measure", measure, ["deviance", "mse", "mae"])
-    spec, steps = spec_with_defaults(X, y, lambdas, options), inputs.count("steps", steps)
+    spec, steps = make_spec(X, y, lambdas, **options), inputs.count("steps", steps)
     p, dtype = spec.X.shape[1], spec.X.dtype
     if isinstance(factors, bool | np.bool_):
         groups = np.arange(p) if factors else np.full(p, p)
@@ -129,13 +154,15 @@ def tune_penalty(
         groups = inputs.labels("factors", factors, p)[1]
     else:
         raise ValueError(f"factors must be True, False or a label for each of the {p} columns.")
+    if spec.groups is not None and np.any(groups != groups[np.asarray(spec.groups)]):
+        raise ValueError("factors must have one label for all columns of a group of the penalty.")
     settings = _Settings(
         groups,
         inputs.as_dtype(checked(_SPREAD, inputs.scalar("spread", spread)), dtype),
         inputs.as_dtype(checked(_RATE, inputs.scalar("learning_rate", learning_rate)), dtype),
     )
 
-    grid = elastic_net_cv(X, y, lambdas, folds=scheme, key=key, measure=measure, **options)
+    grid = run_cv(spec.with_penalty, spec.penalty, scheme, key, measure, keep=False)
     plan = make_plan(spec, scheme, key, measure)
     spec = dataclasses.replace(spec, lambdas=grid.lambda_min)
     return _descend(spec, plan, settings, steps, optimizer)

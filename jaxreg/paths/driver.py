@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._core import control, implicit
+from jaxreg._core.inputs import is_symbolic
 from jaxreg._core.numeric import entry
 from jaxreg._core.status import Status, first_broken
-from jaxreg.paths import strategy
 from jaxreg.paths.interpolation import Interpolation
 from jaxreg.paths.objective import Grid, Objective, automatic_grid, given_grid, objective
 from jaxreg.paths.spec import PathSpec
@@ -21,19 +21,10 @@ from jaxreg.problems.forms import row_problems
 from jaxreg.problems.glm import GlmProblem
 from jaxreg.problems.least_squares import GramProblem, LeastSquares, gram_problem
 from jaxreg.problems.moments import CentredMoments, moments_of
-from jaxreg.solvers import (
-    accuracy,
-    active_set,
-    closed_form,
-    derivatives,
-    dual_newton,
-    hat_matrix,
-    proximal_gradient,
-    row_space,
-    separation,
-    working_set,
-)
-from jaxreg.solvers.base import Solution, Solver
+from jaxreg.solvers import accuracy, auto, closed_form, derivatives, hat_matrix, separation
+from jaxreg.solvers.base import Solution
+from jaxreg.solvers.closed_form import ClosedForm
+from jaxreg.solvers.traits import Traits
 
 
 class PathFit(NamedTuple):
@@ -68,7 +59,7 @@ def by_weights(spec: PathSpec, data: Data) -> Callable[[Array], Objective]:
 
     def weighted(weights: Array) -> Objective:
         problem, scaling = problems(weights)
-        narrow = isinstance(problem, LeastSquares) and not strategy.is_wide(spec)
+        narrow = isinstance(problem, LeastSquares) and not spec.traits.is_wide
         return objective(spec, problem.narrow(problem.design) if narrow else problem, scaling)
 
     return weighted
@@ -76,7 +67,7 @@ def by_weights(spec: PathSpec, data: Data) -> Callable[[Array], Objective]:
 
 def full_objective(spec: PathSpec, data: Data) -> Objective:
     """The objective on all rows."""
-    if not strategy.uses_moments(spec):
+    if not spec.uses_moments:
         return by_weights(spec, data)(data.weights)
     moments = whole_moments(spec, data)
     return objective(spec, *gram_problem(moments, data.size, spec.intercept))
@@ -100,36 +91,33 @@ def _null_score(spec: PathSpec, objective: Objective) -> Array:
     if spec.penalty_factor is None:
         return problem.null_score
     null_model = objective._replace(penalty=penalty.exclude(objective.lasso_weight > 0))
-    method = strategy.method(dataclasses.replace(spec, solver="auto"))
-    lambdas, max_iter = jnp.zeros(1, penalty.l1.dtype), jnp.int32(method.MAX_ITER)
-    null = control.constant(lambda: _iterate(spec, method.solve, null_model, lambdas, max_iter))
+    solver, lambdas = auto.for_null_model(_traits(spec, objective)), jnp.zeros(1, spec.X.dtype)
+    tolerance = dataclasses.replace(objective.tolerance, max_iter=None)
+    given = problem, null_model.penalty, lambdas, penalty.zeros(), tolerance
+    null = control.constant(lambda: solver.solve(*given))
     return problem.score(differentiable(spec, null_model, lambdas, null.coef)[0])
 
 
-def _iterate(
-    spec: PathSpec, solver: Solver, objective: Objective, lambdas: Array, max_iter: Array
-) -> Solution:
-    problem, penalty = objective.problem, objective.penalty
-    if isinstance(problem, GramProblem) or not strategy.is_wide(spec):
-        assert not isinstance(problem, LeastSquares)
-        return solver(problem, penalty, lambdas, jnp.zeros_like(penalty.l1), max_iter)
-    sizes, on_set = strategy.working_set_sizes(spec), penalty
-    if strategy.picks_coefficients(spec):
-        sizes, on_set = (
-            strategy.coefficient_set_sizes(spec),
-            dataclasses.replace(penalty, outputs=1),
-        )
-    sizes = tuple(min(size, len(penalty.l1) // on_set.outputs) for size in sizes)
-    draft = working_set.solve(solver, problem, on_set, lambdas, max_iter, sizes)
-    if strategy.is_large_and_sparse(spec):
-        return proximal_gradient.finish(problem, penalty, lambdas, draft, max_iter)
-    return draft
+def _traits(spec: PathSpec, objective: Objective) -> Traits:
+    return dataclasses.replace(spec.traits, has_gram=isinstance(objective.problem, GramProblem))
+
+
+def is_closed_form(spec: PathSpec) -> bool:
+    """Whether the fit is a `RidgePath`."""
+    return isinstance(spec.method, ClosedForm)
+
+
+def may_interpolate(spec: PathSpec) -> bool:
+    """Whether ridge's closed form may have enough columns to fit every row of positive weight."""
+    n, p = spec.X.shape
+    unknown = spec.weights is not None or is_symbolic(n)
+    return is_closed_form(spec) and (unknown or p + spec.intercept >= n)
 
 
 def differentiable(spec: PathSpec, objective: Objective, lambdas: Array, coef: Array) -> Array:
     """The optimum `coef`, with its derivatives in everything that `objective` was made from."""
     problem, penalty = objective.problem, objective.penalty
-    width = strategy.factorised_columns(spec, coef.shape[1] // penalty.outputs)
+    width = spec.traits.factorised_columns(coef.shape[1] // penalty.outputs)
     return derivatives.differentiable(coef, problem, penalty, lambdas, width)
 
 
@@ -138,7 +126,7 @@ def with_derivatives(spec: PathSpec, objective: Objective, lambdas: Array, fit: 
         return fit
     coef, df = differentiable(spec, objective, lambdas, fit.solution.coef), fit.effective_df
     if df is not None:
-        trace = functools.partial(hat_matrix.trace, strategy.kept_from_kernel(spec))
+        trace = functools.partial(hat_matrix.trace, spec.traits.n_kept)
         df = implicit.moving_as(trace, df, objective.problem, objective.penalty, lambdas)
     return fit._replace(solution=fit.solution._replace(coef=coef), effective_df=df)
 
@@ -153,56 +141,28 @@ def solve(
     spec: PathSpec, objective: Objective, lambdas: Array, check: Array | bool = True
 ) -> PathFit:
     """`fit` without derivatives. Pass `check=False` where a like fit vouches for the precision."""
-    problem, penalty = objective.problem, objective.penalty
-    if strategy.is_closed_form(spec):
+    problem, penalty, tolerance = objective.problem, objective.penalty, objective.tolerance
+    solver = auto.choose(_traits(spec, objective), spec.solver, spec.fallback)
+    if isinstance(solver, ClosedForm):
         assert isinstance(problem, GramProblem | LeastSquares)
-        ridge = closed_form.solve(problem, penalty, lambdas, strategy.kept_from_kernel(spec), check)
-        if not strategy.may_interpolate(spec):
+        ridge = closed_form.factorise(problem, penalty, lambdas, tolerance, solver.n_kept, check)
+        if not may_interpolate(spec):
             return PathFit(*ridge)
         exact = Interpolation.of(ridge.spectrum, objective, lambdas)
         applies = exact.fits_every_row(spec.rows.present - spec.intercept)
         return PathFit(*ridge, jnp.where(applies, exact.gcv(), jnp.nan))
 
-    default = strategy.method(spec).MAX_ITER
-    max_iter = jnp.int32(default) if spec.max_iter is None else spec.max_iter
-    gain: Array | float = jnp.inf
-    if strategy.is_piecewise_linear(spec) and isinstance(problem, GramProblem):
-        start = jnp.zeros_like(penalty.l1)
-        solution, gain = active_set.trace_with_gain(
-            problem, penalty, lambdas, start, max_iter, spec.mend
-        )
-    else:
-        solution = _iterative(spec, objective, lambdas, max_iter)
-    width = strategy.checked_columns(spec, len(penalty.l1) // penalty.outputs)
+    start = penalty.zeros() if objective.start is None else objective.start
+    solution, gain = solver.solve_with_gain(problem, penalty, lambdas, start, tolerance)
+    width = spec.traits.checked_columns(penalty.n_coordinates // penalty.outputs)
     if isinstance(problem, GlmProblem) and spec.may_be_unpenalised:
         solution = separation.examined(solution, problem, penalty, lambdas, width)
 
     def errors(k: Array, coef: Array) -> accuracy.Errors:
         lam = entry(lambdas, k)
-        return accuracy.by_cholesky(problem, penalty, coef, lam, width, spec.provisional)
+        return accuracy.by_cholesky(problem, penalty, tolerance, coef, lam, width, spec.provisional)
 
+    first_only = spec.provisional
     return PathFit(
-        accuracy.checked(
-            solution, penalty, lambdas, errors, check, gain, first_only=spec.provisional
-        )
+        accuracy.checked(solution, tolerance, lambdas, errors, check, gain, first_only=first_only)
     )
-
-
-def _iterative(spec: PathSpec, objective: Objective, lambdas: Array, max_iter: Array) -> Solution:
-    problem, penalty, method = objective.problem, objective.penalty, strategy.method(spec)
-    if strategy.is_piecewise_linear(spec):
-        return _iterate(spec, active_set.tracer(spec.mend), objective, lambdas, max_iter)
-    if isinstance(problem, GramProblem) or not strategy.is_wide(spec):
-        return _iterate(spec, method.solve, objective, lambdas, max_iter)
-    if strategy.is_plain_ridge(spec):
-        n_kept = strategy.kept_from_kernel(spec)
-        return row_space.solve(method.solve, problem, penalty, lambdas, max_iter, n_kept)
-
-    # What outgrows the working set goes to a method that needs no Hessian over the columns.
-    draft = _iterate(spec, method.solve, objective, lambdas, max_iter)
-    if not spec.mend or strategy.is_large_and_sparse(spec):
-        return draft
-    by_rows = spec.outputs == 1 and not spec.grouped and not spec.family.couples_rows
-    finish = dual_newton.finish if by_rows else proximal_gradient.finish
-    unfinished = (draft.kkt > penalty.tol).any()
-    return control.once_if(unfinished, lambda d: finish(problem, penalty, lambdas, d), draft)

@@ -1,31 +1,34 @@
 """The user's objective and grid of lambdas, restated in the solvers' coordinates."""
 
-import functools
-from typing import NamedTuple
+import dataclasses
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxreg._core.numeric import eps, matmul, ratio
 from jaxreg._core.reductions import max_abs, total
 from jaxreg.paths.spec import PathSpec
-from jaxreg.penalties.grouped import ScaledGroupPenalty
-from jaxreg.penalties.scaled import ScaledPenalty
-from jaxreg.problems.forms import Problem
+from jaxreg.penalties.scaled import Curve, ScaledGroupPenalty, ScaledPenalty
+from jaxreg.problems.forms import Problem, rescaled
 from jaxreg.problems.glm import GlmProblem
 from jaxreg.problems.least_squares import GramProblem, LeastSquares
 from jaxreg.problems.scaling import Scaling
+from jaxreg.solvers.base import Tolerance
 
 # A score's rounding error, in eps per unit of the terms that it sums.
 _ROUNDOFF = {GramProblem: 4, LeastSquares: 8, GlmProblem: 16}
+_LEAST_L1_RATIO = 1e-3  # for the largest lambda, since no lambda makes a ridge fit 0
 
 
 class Objective(NamedTuple):
     problem: Problem
     scaling: Scaling
     penalty: ScaledPenalty
-    lasso_weight: Array  # the L1 weight per lambda at l1_ratio = 1
+    tolerance: Tolerance
+    lasso_weight: Array  # the L1 weight per lambda, were the penalty the lasso
     eligible: Array  # neither left out as constant nor infinitely penalised
+    start: Array | None  # None is the null model
 
 
 def _factors(spec: PathSpec) -> tuple[Array, Array]:
@@ -44,16 +47,22 @@ def fitted_columns(spec: PathSpec, scaling: Scaling) -> Array:
     return (scaling.x.sd if spec.glmnet_scaling else scaling.x.norm) != 0
 
 
-def objective(spec: PathSpec, problem: Problem, scaling: Scaling) -> Objective:
-    factors, infinite = _factors(spec)
-    eligible = ~infinite & fitted_columns(spec, scaling)
-    # The penalised quantity per standardised coefficient.
-    size = scaling.x.inverse_norm * (scaling.x.scale if spec.standardize else 1)
-    size = jnp.where(eligible, size, 1)
-    lasso_weight = scaling.pack(factors * size * scaling.l1_unit, 0)
-    ridge_unit = scaling.net_unit if spec.ridge_over_sd else scaling.l2_unit
-    ridge = scaling.pack(factors * size * size * ridge_unit, 0)
-    largest_factor = jnp.minimum(max_abs(jnp.where(eligible, factors, 0)), 1)
+def _on_one_scale(
+    groups: Array, problem: Problem, scaling: Scaling, size: Array, eligible: Array
+) -> tuple[Any, ...]:
+    """A group's norm has a simple prox only if its columns share one `size`."""
+    counted = lax.stop_gradient(jnp.where(eligible, size, jnp.inf))
+    least = counted.at[groups].min(counted)[groups]
+    least = jnp.where(jnp.isinf(least), 1, least)
+    size = jnp.where(eligible, size, least)
+    x = dataclasses.replace(scaling.x, norm=scaling.x.norm * size / least)
+    return rescaled(problem, least / size), dataclasses.replace(scaling, x=x), least
+
+
+def _scaled_penalty(
+    spec: PathSpec, scaling: Scaling, factors: Array, size: Array, eligible: Array
+) -> ScaledPenalty:
+    """With the weights of the lasso and of ridge, which `BasePenalty.scaled` makes its own."""
 
     def bound(given: Array | None, default: float) -> Array:
         limit = jnp.full_like(size, default)
@@ -62,45 +71,80 @@ def objective(spec: PathSpec, problem: Problem, scaling: Scaling) -> Objective:
             limit = jnp.where(jnp.isinf(given), given, ratio(finite, scaling.coef_unit))
         return scaling.pack(jnp.where(eligible, limit, 0), default)
 
-    usable = scaling.pack(eligible, True)
-    grouped = functools.partial(ScaledGroupPenalty, bounded=spec.bounded)
-    penalty = (grouped if spec.grouped else ScaledPenalty)(
-        l1=spec.l1_ratio * lasso_weight,
-        l2=jnp.zeros_like(ridge) if spec.mix == "lasso" else (1 - spec.l1_ratio) * ridge,
-        lower=bound(spec.lower, -jnp.inf),
-        upper=bound(spec.upper, jnp.inf),
+    ridge_unit = scaling.net_unit if spec.ridge_over_sd else scaling.l2_unit
+    units = size * scaling.l2_unit / scaling.l1_unit, size * scaling.l1_unit
+    fields: dict[str, Any] = {
+        "l1": scaling.pack(factors * size * scaling.l1_unit, 0),
+        "l2": scaling.pack(factors * size * size * ridge_unit, 0),
+        "lower": bound(spec.lower, -jnp.inf),
+        "upper": bound(spec.upper, jnp.inf),
+        "curve": Curve(
+            spec.penalty, scaling.pack(factors, 0), *(scaling.pack(x, 1) for x in units)
+        ),
+        "outputs": scaling.base.size,
+    }
+    if spec.groups is not None:
+        group, q = scaling.pack(spec.groups, len(size)), len(size) + 1
+        if not spec.family.grouped_penalty:  # each output has groups of its own
+            group = (
+                group.reshape(spec.outputs, -1) + q * jnp.arange(spec.outputs)[:, None]
+            ).ravel()
+        return ScaledGroupPenalty(
+            **fields, group=group, n_groups=q * spec.outputs, bounded=spec.bounded
+        )
+    if spec.family.grouped_penalty:
+        return ScaledGroupPenalty(**fields, bounded=spec.bounded)
+    return ScaledPenalty(**fields)
+
+
+def _start(spec: PathSpec, problem: Problem, scaling: Scaling, penalty: ScaledPenalty) -> Any:
+    if spec.start is None:
+        return None
+    coef = spec.start.T
+    flat = scaling.pack(ratio(coef, scaling.coef_unit), 0)
+    if scaling.explicit_intercept and spec.start_intercept is not None:
+        level = spec.start_intercept + matmul(coef, scaling.x.centre) - scaling.base
+        flat = flat.reshape(*level.shape, -1).at[..., -1].set(level).ravel()
+    flat = jnp.clip(flat, penalty.lower, penalty.upper)
+    # Far out a loss may overflow, or be too flat to come back from.
+    if isinstance(problem, GlmProblem):
+        is_sound = problem.loss(flat) <= problem.loss(penalty.zeros())
+    else:
+        is_sound = total(flat * (problem.null_score + problem.score(flat))) >= 0
+    return lax.stop_gradient(jnp.where(is_sound, flat, 0))
+
+
+def objective(spec: PathSpec, problem: Problem, scaling: Scaling) -> Objective:
+    factors, infinite = _factors(spec)
+    eligible = ~infinite & fitted_columns(spec, scaling)
+    # The penalised quantity per standardised coefficient.
+    size = scaling.x.inverse_norm * (scaling.x.scale if spec.standardize else 1)
+    size = jnp.where(eligible, size, 1)
+    largest_factor = jnp.minimum(max_abs(jnp.where(eligible, factors, 0)), 1)
+    if (groups := spec.groups) is not None:
+        factors *= jnp.sqrt(jnp.zeros_like(factors).at[groups].add(1)[groups])
+        problem, scaling, size = _on_one_scale(groups, problem, scaling, size, eligible)
+    unit, usable = (
+        _scaled_penalty(spec, scaling, factors, size, eligible),
+        scaling.pack(eligible, True),
+    )
+    penalty = spec.penalty.scaled(unit)
+    tolerance = Tolerance(
+        spec.tol,
+        spec.max_iter,
         lambda_unit=scaling.pack(size, 1) * scaling.l1_unit * largest_factor,
         score_scale=max_abs(jnp.where(usable, problem.null_score, 0)),
-        tol=spec.tol,
         roundoff=_ROUNDOFF[type(problem)],
-        outputs=scaling.base.size,
     )
-    return Objective(problem, scaling, penalty, lasso_weight, usable)
-
-
-def settle_classes(spec: PathSpec, objective: Objective, flat: Array) -> Array:
-    """Adding one number to a column's coefficients for all classes changes no probability.
-
-    Where the penalty does not decide that number either, choose it as glmnet does: a mean of 0 if
-    the column is unpenalised, a median of 0 under the lasso.
-    """
-    penalty = objective.penalty
-    coef, l1, l2, lower, upper = (
-        values.reshape(*values.shape[:-1], penalty.outputs, -1)
-        for values in (flat, penalty.l1, penalty.l2, penalty.lower, penalty.upper)
-    )
-    shift = jnp.where(l1[0] + l2[0] == 0, coef.mean(-2), 0)
-    if not spec.grouped and penalty.outputs % 2 == 0:
-        shift = jnp.where((l1[0] > 0) & (l2[0] == 0), jnp.median(coef, axis=-2), shift)
-    shift = jnp.clip(shift, (coef - upper).max(-2), (coef - lower).min(-2))
-    return jnp.clip(coef - shift[..., None, :], lower, upper).reshape(flat.shape)
+    start = _start(spec, problem, scaling, penalty)
+    return Objective(problem, scaling, penalty, tolerance, unit.l1, usable, start)
 
 
 def user_fit(spec: PathSpec, objective: Objective, flat: Array) -> tuple[Array, Array]:
     """Coefficients (k, p[, outputs]) and intercepts (k[, outputs]) in the user's units."""
     scaling, penalty = objective.scaling, objective.penalty
     if spec.family.shift_invariant:
-        flat = settle_classes(spec, objective, flat)
+        flat = penalty.centred_over_classes(flat)
     coef = scaling.columns(flat) * scaling.coef_unit
     for given, limit in [(spec.lower, penalty.lower), (spec.upper, penalty.upper)]:
         if given is not None:  # a coefficient at its bound equals it exactly
@@ -111,9 +155,6 @@ def user_fit(spec: PathSpec, objective: Objective, flat: Array) -> tuple[Array, 
     if not spec.family.has_intercept:
         intercept = jnp.zeros_like(intercept)
     return jnp.moveaxis(coef, -1, 1), intercept
-
-
-_LEAST_L1_RATIO = 1e-3  # for the largest lambda, since no lambda makes a ridge fit 0
 
 
 class Grid(NamedTuple):
@@ -137,7 +178,8 @@ def automatic_grid(spec: PathSpec, objective: Objective, null_score: Array) -> G
     if low is None:
         is_wide = spec.rows.repeated + 0.5 < fitted_columns(spec, scaling).sum()
         low = jnp.where(is_wide, 1e-2, 1e-4) * (1 if spec.stretch is None else spec.stretch)
-    if spec.family.quadratic and not (spec.ridge_over_sd or spec.glmnet_scaling):
+    has_plain_ridge = spec.form != "l1" and not (spec.ridge_over_sd or spec.glmnet_scaling)
+    if spec.family.quadratic and has_plain_ridge:
         # The L1 term's lambda has the units of y here, but the ridge term's has none.
         ridge_top = lasso_top / _LEAST_L1_RATIO * scaling.l1_unit
         top = jnp.where(mix == 0, ridge_top, top)
@@ -149,7 +191,7 @@ def automatic_grid(spec: PathSpec, objective: Objective, null_score: Array) -> G
 
 def _lasso_lambda_max(objective: Objective, null_score: Array) -> Array:
     """The least lambda at which the lasso has no penalised coefficient, bounds aside."""
-    score = objective.penalty.magnitude(null_score)
+    score = objective.penalty.magnitude(jnp.where(objective.eligible, null_score, 0))
     score = jnp.where(objective.eligible & (objective.lasso_weight > 0), score, 0)
     top = ratio(score, objective.lasso_weight).max()
     # With nothing left to explain, every lambda gives the same fit; any positive grid will do.

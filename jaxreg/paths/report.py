@@ -38,7 +38,7 @@ def _dev_ratio(spec: PathSpec, data: Data, objective: Objective, coef: Array) ->
         explained = control.each(problem.explained, coef, entries=entries)
     else:
         explained = (coef * (problem.null_score + problem.score(coef))).sum(-1)
-    if spec.outputs > 1 or spec.grouped:
+    if not spec.family.is_gaussian:
         explained = ratio(explained, _null_mse(spec, data, objective))
     return jnp.minimum(explained, 1)
 

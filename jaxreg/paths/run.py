@@ -1,7 +1,4 @@
-"""Run a fit: for each response, until its grid holds the optimum, and with its status checked.
-
-The grid keeps its length, so results keep their shapes and one compiled program serves all tries.
-"""
+"""Run a fit: for each response, until its grid holds the optimum, and with its status checked."""
 
 import dataclasses
 import functools
@@ -17,8 +14,8 @@ from jaxreg._core.precision import via_float64
 from jaxreg._core.program import Program, is_plain_call, mended_if_need_be
 from jaxreg._core.status import Status, check_status, raise_if_bad, warn
 from jaxreg.paths.result import as_responses
-from jaxreg.paths.spec import FIRST_ORDER, PathSpec, default_tol
-from jaxreg.paths.strategy import is_wide, may_need_mending
+from jaxreg.paths.spec import PathSpec, default_tol
+from jaxreg.solvers import auto
 
 _STRETCHES = (1e-2, 1e-4, 1e-8, 1e-16)  # factors on the grid's least lambda, tried in turn
 _FLAT = 1e-4  # a share of the loss that is not worth another cross-validation
@@ -36,7 +33,12 @@ def for_each_response(program: Program[R], spec: PathSpec, *rest: Any) -> R:
     """`program(spec, *rest)`. The columns of y are a batch, which shares the work on X."""
     if not spec.per_response:
         return program(spec, *rest)
-    own = {"y": spec.y, "stretch": spec.stretch}
+    own = {
+        "y": spec.y,
+        "stretch": spec.stretch,
+        "start": spec.start,
+        "start_intercept": spec.start_intercept,
+    }
     if spec.offset is not None and spec.offset.ndim == 2:
         own["offset"] = spec.offset
 
@@ -57,14 +59,15 @@ def run_quietly(program: Program[R], spec: PathSpec, *rest: Any) -> R:
     plain = is_plain_call(spec, rest)
     provisional = plain and spec.X.dtype == np.float32 and spec.stands_for is None
 
-    def fit(mend: bool) -> R:
-        asked = dataclasses.replace(spec, mend=mend, provisional=provisional)
+    def fit(fallback: bool) -> R:
+        asked = dataclasses.replace(spec, fallback=fallback, provisional=provisional)
         return for_each_response(program, asked, *rest)
 
-    hopeful = plain and may_need_mending(spec)
-    # On tall data only rounding calls for repairs, and float64 is the better one.
-    skips_repairs = provisional and hopeful and not is_wide(spec)
-    result = fit(False) if skips_repairs else mended_if_need_be(fit, hopeful)
+    traits = spec.traits
+    fast_first = plain and len({auto.choose(traits, spec.solver, x) for x in (False, True)}) > 1
+    # On tall data only rounding calls for the fallback, and float64 is the better remedy.
+    fast_only = provisional and fast_first and not traits.is_wide
+    result = fit(False) if fast_only else mended_if_need_be(fit, fast_first)
     if provisional and Status.NOT_CONVERGED in np.asarray(result.status):
         tol = np.minimum(np.asarray(spec.tol), default_tol(spec.family, spec.solver, True))
         precise = dataclasses.replace(spec, tol=tol.astype(np.float32))
@@ -81,7 +84,9 @@ def check_path(spec: PathSpec, lambdas: Array, status: Array) -> None:
     if any_traced(spec, status) or not np.asarray(status).any():
         return
     raise_if_bad_input(spec, status)
-    remedy = "Try a larger max_iter or tol" + ", or solver='auto'" * (spec.solver in FIRST_ORDER)
+    remedy = "Try a larger max_iter or tol" + ", or solver='auto'" * auto.is_first_order(
+        spec.solver
+    )
     if spec.X.dtype == np.float32 and spec.stands_for is not None:
         remedy += ", or gather the moments in float64"
     advice = {
@@ -118,7 +123,11 @@ def still_improving(lambdas: Any, loss: Any) -> Array:
 
 
 def run_to_optimum(program: Program[R], spec: PathSpec, *rest: Any) -> R:
-    """`run`, for a result with the field `still_improving`. Under a trace only that tells."""
+    """`run`, for a result with the field `still_improving`. Under a trace only that tells.
+
+    An automatic grid is stretched downwards until it holds the best lambda. It keeps its length, so
+    one compiled program serves all tries.
+    """
     if spec.lambdas is not None or spec.lambda_min_ratio is not None:
         return run(program, spec, *rest)
     stretch: Any = np.ones(spec.y.shape[1:] if spec.per_response else (), spec.X.dtype)

@@ -9,7 +9,6 @@ from jax import Array
 from jaxreg._core import control
 from jaxreg._core.program import Program
 from jaxreg.paths.spec import PathSpec
-from jaxreg.paths.strategy import uses_moments
 from jaxreg.problems.data import Data, Rows, mean_size
 from jaxreg.problems.moments import (
     Border,
@@ -45,7 +44,7 @@ def with_shared_gram(
     batched: PathSpec, spec: PathSpec, blocks: Rows | None = None
 ) -> tuple[PathSpec, PathSpec] | None:
     """`batched` and `spec` with the moments of `blocks`, or of all rows, if shareable."""
-    if any(jax.tree.leaves((batched.X, batched.weights))) or not uses_moments(spec):
+    if any(jax.tree.leaves((batched.X, batched.weights))) or not spec.uses_moments:
         return None
     n = spec.X.shape[0]
     blocks = blocks or Rows(None, jnp.zeros(1, jnp.int32), jnp.full(1, n, jnp.int32), n)

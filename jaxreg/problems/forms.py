@@ -89,23 +89,46 @@ def on_columns(problem: Problem, index: Array) -> NarrowProblem:
     return problem.narrow(problem.design.restrict(index))
 
 
+def rescaled(problem: Problem, factors: Array) -> Problem:
+    """With its columns times `factors`."""
+    if isinstance(problem, GramProblem):
+        null_score = (problem.null_score.reshape(-1, len(factors)) * factors).ravel()
+        return GramProblem(problem.gram * factors[:, None] * factors, null_score)
+    own = problem.design.factors.at[: len(factors)].multiply(factors)
+    return dataclasses.replace(problem, design=dataclasses.replace(problem.design, factors=own))
+
+
+def full_hessian(problem: Problem, coef: Array, own: bool = True) -> Array:
+    """Of the loss, over all coordinates. `own` is as in `GlmProblem.hessian`."""
+    if isinstance(problem, LeastSquares):
+        problem = problem.narrow(problem.design)
+    return for_all_outputs(problem.hessian(coef, jnp.bool_(own)), len(coef))
+
+
+def for_all_outputs(hessian: Array, size: int) -> Array:
+    """Least squares keeps one Hessian for all its outputs."""
+    if len(hessian) == size:
+        return hessian
+    return jnp.kron(jnp.eye(size // len(hessian), dtype=hessian.dtype), hessian)
+
+
+def top_columns(penalty: ScaledPenalty, need: Array, width: int) -> tuple[Array, Array]:
+    """The `width` columns of greatest `need`, and their coordinates."""
+    index = lax.top_k(need.astype(jnp.float32), width)[1]  # XLA is quick at this in float32 only
+    return index, penalty.coordinates(index)
+
+
 def hessian_over(
     problem: Problem, penalty: ScaledPenalty, coef: Array, need: Array, width: int, own: bool
 ) -> tuple[Array, Array]:
     """The coordinates of the `width` columns of greatest `need`, and the loss's Hessian on them."""
     flat = jnp.arange(len(coef), dtype=jnp.int32)
     if width < len(coef) // penalty.outputs:
-        index = lax.top_k(need.astype(jnp.float32).reshape(penalty.outputs, -1).sum(0), width)[1]
-        flat = penalty.coordinates(index)
+        index, flat = top_columns(penalty, need.reshape(penalty.outputs, -1).sum(0), width)
         if isinstance(problem, GlmProblem):  # the columns left out still weigh the rows
             problem = dataclasses.replace(problem, offset=problem.predictor(coef.at[flat].set(0)))
         problem, coef = on_columns(problem, index), coef[flat]
-    elif isinstance(problem, LeastSquares):
-        problem = problem.narrow(problem.design)
-    hessian = problem.hessian(coef, jnp.bool_(own))
-    if len(hessian) < len(coef):
-        hessian = jnp.kron(jnp.eye(penalty.outputs, dtype=coef.dtype), hessian)
-    return flat, hessian
+    return flat, full_hessian(problem, coef, own)
 
 
 def side_by_side(problem: Problem, axis: str) -> Problem:

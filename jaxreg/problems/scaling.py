@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._core.numeric import matmul, once, power_of_two, ratio, square_root
+from jaxreg._core.numeric import diagonal, matmul, once, power_of_two, ratio, square_root
 from jaxreg._core.packed import Packed
 from jaxreg._core.pytree import pytree, static
 
@@ -96,3 +96,18 @@ class Scaling:
         else:
             products = once(matmul(self.columns(flat), self.standardised(X).T))
         return self.level(flat)[..., None] + self.unit[..., None] * products
+
+
+def hold_class_sums(
+    hessian: Array, held: Array, classes: int, column: Array | None = None
+) -> Array:
+    """Add curvature along the moves that shift a column alike in every class, if all are `held`.
+
+    They change neither loss nor gradient, so rounding would let the coefficients drift along them
+    until few digits are left. `column` is that of each coordinate, unless they are in flat order.
+    """
+    if column is None:
+        column = jnp.arange(len(hessian)) % (len(hessian) // classes)
+    same = (column[:, None] == column) & held[:, None] & held
+    least = jnp.where(same, diagonal(hessian), jnp.inf).min(1)
+    return hessian + jnp.where(same & (same.sum(0) == classes), least, 0)

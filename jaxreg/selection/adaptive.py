@@ -134,7 +134,7 @@ def _cross_validate(given: PathSpec, found: _Pilots, plan: Plan) -> CrossValidat
     lambdas = path.lambdas.at[chosen].get(mode="fill")
     if spec.single_lambda:
         path, mean, se, codes = path.at(0), mean[0], se[0], codes[0]
-    choices = chosen[0], chosen[1], lambdas[0], lambdas[1], spec.l1_ratio
+    choices = chosen[0], chosen[1], lambdas[0], lambdas[1], jnp.asarray(spec.l1_ratio, mean.dtype)
     improving = still_improving(grid.lambdas, scores.loss)
     if given.lambdas is None and plan.measure in ("deviance", "mse"):
         improving |= _may_hide_columns(whole, grid, solution, scores, found.exponent)

@@ -10,8 +10,8 @@ from jaxreg._core import inputs, sparse
 from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.program import is_plain_call
 from jaxreg._core.status import Rule, raise_if_broken
-from jaxreg.paths.api import spec_with_defaults
-from jaxreg.paths.spec import PathSpec
+from jaxreg.paths.spec import PathSpec, make_spec
+from jaxreg.penalties import L2, ElasticNet
 
 
 def dense(X: Any) -> Any:
@@ -29,7 +29,11 @@ def dense(X: Any) -> Any:
 
 def lasso_spec(X: ArrayLike, y: ArrayLike, lambdas: Any, options: Mapping[str, Any]) -> PathSpec:
     """With `l1_ratio` 1 by default, and X on the device, where several programs can read it."""
-    spec = spec_with_defaults(dense(X), y, lambdas, {"l1_ratio": 1.0, **options})
+    options = dict(options)
+    if options.pop("_ridge", False):
+        options["penalty"] = L2()
+    options.setdefault("penalty", ElasticNet(options.pop("l1_ratio", 1.0)))
+    spec = make_spec(dense(X), y, lambdas, **options)
     return dataclasses.replace(spec, X=jax.device_put(spec.X))
 
 

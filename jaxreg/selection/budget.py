@@ -10,7 +10,7 @@ from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.numeric import eps, matmul, once
 from jaxreg._core.program import Program
 from jaxreg._core.status import Rule, Status, first_broken
-from jaxreg.paths import driver, strategy
+from jaxreg.paths import driver
 from jaxreg.paths.objective import Objective
 from jaxreg.paths.report import make_path
 from jaxreg.paths.result import Path
@@ -18,6 +18,7 @@ from jaxreg.paths.run import run
 from jaxreg.paths.spec import PathSpec
 from jaxreg.problems.least_squares import GramProblem
 from jaxreg.selection.arguments import lasso_spec, one_or_more
+from jaxreg.solvers.active_set import Homotopy
 from jaxreg.solvers.base import Solution
 
 _RULE = Rule("budget", Status.BAD_LAMBDAS, "be 0, positive or inf", lambda t: t >= 0)
@@ -54,7 +55,9 @@ class _Bracket(NamedTuple):
 def _norm(objective: Objective, coef: Array) -> Array:
     """(k,) what the penalty multiplies by lambda, in the user's units."""
     penalty, scaling = objective.penalty, objective.scaling
-    size = matmul(penalty.magnitude(coef), penalty.l1) / (penalty.outputs if penalty.grouped else 1)
+    size = matmul(penalty.magnitude(coef), penalty.l1) / (
+        1 if penalty.separable else penalty.outputs
+    )
     # Least squares divides y by 1 / l1_unit, and so its loss by the square of that.
     size = once(size / scaling.l1_unit)
     return size / scaling.l1_unit if objective.problem.quadratic else size
@@ -66,7 +69,7 @@ def _fit(spec: PathSpec, budget: Array) -> Path:
     objective, budgets = driver.full_objective(spec, data), jnp.atleast_1d(budget)
     top = driver.make_grid(spec, objective).lambdas[0] + jnp.zeros_like(budgets)
     # A traced path is exact, and any other has the errors that its tolerance allows.
-    exact = strategy.is_piecewise_linear(spec) and isinstance(objective.problem, GramProblem)
+    exact = isinstance(spec.method, Homotopy) and isinstance(objective.problem, GramProblem)
     accuracy = 1e3 * eps(top) if exact and top.dtype == jnp.float64 else spec.tol / 10
 
     def round_(state: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -85,7 +88,7 @@ def _fit(spec: PathSpec, budget: Array) -> Path:
         return bracket, lambdas, solution, done | met | closed | jnp.isnan(excess), count + 1
 
     bracket = _Bracket(top, budgets, -jnp.ones_like(top), top, jnp.zeros_like(top, jnp.int32))
-    empty = Solution.empty(top, len(objective.penalty.l1))
+    empty = Solution.empty(top, objective.penalty.zeros())
     start = (bracket, top, empty, jnp.broadcast_to(status != Status.OK, top.shape), jnp.int32(0))
     _, lambdas, solution, done, _ = lax.while_loop(
         lambda state: ~state[3].all() & (state[4] < _MOST_ROUNDS), round_, start

@@ -149,7 +149,7 @@ def debiased_lasso(
 
     shared = _LINEARISE(spec, fit, settings["nodewise"])
     for mend in [False, True] if is_plain_call(shared) else [True]:
-        each = shared._replace(spec=dataclasses.replace(shared.spec, mend=mend))
+        each = shared._replace(spec=dataclasses.replace(shared.spec, fallback=mend))
         nodes = jax.vmap(_NODE, (None, 0))(each, jnp.asarray(chosen))
         if mend or not np.asarray(nodes[2]).any():
             break

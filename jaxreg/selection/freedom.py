@@ -31,7 +31,7 @@ def _softness(penalty: ScaledPenalty, coef: Array, lam: Array) -> Array:
     along = lax.rsqrt(jnp.maximum(lam * penalty.l2, least)).reshape(penalty.outputs, -1)
     moving = _moving(penalty, coef).reshape(along.shape)
     identity = jnp.eye(penalty.outputs, dtype=coef.dtype)[..., None]
-    if not penalty.grouped:
+    if penalty.separable:
         return identity * along * moving
     size = penalty.magnitude(coef)
     bend = lam * (penalty.l2 + ratio(penalty.l1, size))
@@ -73,7 +73,7 @@ def degrees_of_freedom(spec: PathSpec, objective: Objective, lambdas: Array, coe
     """(k,) without the intercept."""
     problem, penalty = objective.problem, objective.penalty
     explicit = n_intercepts(spec) * objective.scaling.explicit_intercept
-    if spec.mix == "lasso" and spec.outputs == 1 and spec.solver in ("auto", "active_set"):
+    if spec.form == "l1" and spec.outputs == 1 and spec.solver in ("auto", "active_set"):
         # Pivoting never brings in a column that the others span.
         moving = objective.scaling.columns(_moving(penalty, coef) & (coef != 0))
         return moving.reshape(len(coef), -1).sum(1).astype(coef.dtype)

@@ -15,7 +15,6 @@ from jaxreg._core.pytree import pytree, static
 from jaxreg._core.reductions import total
 from jaxreg._core.status import Status
 from jaxreg.paths import driver
-from jaxreg.paths.objective import settle_classes
 from jaxreg.paths.report import solver_status
 from jaxreg.paths.run import run
 from jaxreg.paths.spec import PathSpec
@@ -70,7 +69,7 @@ def _selected(spec: PathSpec, plan: Resampling, number: Array) -> tuple[Array, A
     solution = driver.solve(drawn, objective, spec.lambdas).solution
     coef = solution.coef
     if spec.family.shift_invariant:
-        coef = settle_classes(spec, objective, coef)
+        coef = objective.penalty.centred_over_classes(coef)
     active = (objective.scaling.columns(coef) != 0).reshape(len(coef), -1, data.X.shape[1]).any(1)
     if plan.most is not None:
         position = jnp.arange(len(coef))[:, None]

@@ -126,8 +126,9 @@ def node(shared: Linearised, j: Array) -> tuple[Array, Array, Array]:
         assert isinstance(problem, LeastSquares)
         others = LeastSquares(problem.design, problem.design.restrict(j[None]).dense()[0])
     ones, usable = jnp.ones_like(shared.score), entry(objective.eligible, j)
-    penalty = dataclasses.replace(objective.penalty, l1=ones, lambda_unit=ones, score_scale=ones[0])
-    objective = objective._replace(problem=others, penalty=penalty.exclude(own))
+    penalty = objective.penalty.as_net(1, 0).exclude(own)
+    tolerance = dataclasses.replace(objective.tolerance, lambda_unit=ones, score_scale=ones[0])
+    objective = objective._replace(problem=others, penalty=penalty, tolerance=tolerance, start=None)
 
     def attempt(last: _Attempt) -> _Attempt:
         solution = driver.solve(shared.spec, objective, last.lam[None]).solution

@@ -15,7 +15,8 @@ from jaxreg.paths import driver
 from jaxreg.paths.report import make_path
 from jaxreg.paths.result import Path
 from jaxreg.paths.run import run_to_optimum, still_improving
-from jaxreg.paths.spec import RIDGE, PathSpec
+from jaxreg.paths.spec import PathSpec
+from jaxreg.penalties import L2
 from jaxreg.problems.glm import GlmProblem
 from jaxreg.selection import criteria
 from jaxreg.selection.arguments import lasso_spec, scalars
@@ -166,4 +167,4 @@ def ridge_ic(
     X: ArrayLike, y: ArrayLike, lambdas: ArrayLike | None = None, **options: Any
 ) -> PathCriteria:
     """`elastic_net_ic` for `ridge`."""
-    return elastic_net_ic(X, y, lambdas, **RIDGE, **options)
+    return elastic_net_ic(X, y, lambdas, penalty=L2(), **options)

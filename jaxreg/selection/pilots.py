@@ -21,7 +21,7 @@ from jaxreg.cv.training import make_trainer
 from jaxreg.families import Gaussian
 from jaxreg.inference.glm import glm
 from jaxreg.inference.ols import ols
-from jaxreg.paths import driver, strategy
+from jaxreg.paths import driver
 from jaxreg.paths.spec import PathSpec
 from jaxreg.problems.design import mean_and_variance
 from jaxreg.problems.least_squares import GramProblem
@@ -222,7 +222,7 @@ _FROM_MOMENTS = Program(_from_moments, differentiable=True)
 
 
 def _run(spec: PathSpec, job: _Job) -> tuple[Array, Array]:
-    if job.name == "ols" and strategy.uses_moments(spec):
+    if job.name == "ols" and spec.uses_moments:
         return _FROM_MOMENTS(spec, job)
     return jax.vmap(_FOR_SPLIT, (None, None, 0))(spec, job, job.numbers)
 

@@ -1,6 +1,5 @@
 """`relaxed_lasso` and `relaxed_lasso_cv`."""
 
-import dataclasses
 from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
@@ -18,7 +17,7 @@ from jaxreg.cv.schemes import Scheme
 from jaxreg.cv.scoring import Plan
 from jaxreg.cv.training import make_trainer
 from jaxreg.paths import driver
-from jaxreg.paths.objective import Objective, settle_classes
+from jaxreg.paths.objective import Objective
 from jaxreg.paths.report import make_path, solver_status
 from jaxreg.paths.result import Path
 from jaxreg.paths.run import run, run_to_optimum, still_improving
@@ -119,13 +118,12 @@ def _report(
     if spec.family.shift_invariant:
         # Such a fit is free to shift all classes alike. Each of the two is settled by its own
         # penalty, and a ridge term then keeps their blend as it is.
-        none = jnp.zeros_like(objective.penalty.l1)
-        unpenalised = dataclasses.replace(objective.penalty, l1=none, l2=none)
+        penalty = objective.penalty
         relaxed = relaxed._replace(
-            solution=Solution(settle_classes(spec, objective, coef), kkt, diverging),
-            refit=settle_classes(spec, objective._replace(penalty=unpenalised), relaxed.refit),
+            solution=Solution(penalty.centred_over_classes(coef), kkt, diverging),
+            refit=penalty.as_net(0, 0).centred_over_classes(relaxed.refit),
         )
-        objective = objective._replace(penalty=dataclasses.replace(unpenalised, l2=none + 1))
+        objective = objective._replace(penalty=penalty.as_net(0, 1))
     solution = Solution(relaxed.blends(gammas), jnp.tile(kkt, g), jnp.tile(diverging, g))
     rank = (k * jnp.arange(g)[:, None] + grid.as_given(jnp.arange(k))).ravel()
     tiled = driver.Grid(jnp.tile(grid.lambdas, g), rank)

@@ -138,7 +138,7 @@ def stability_selection(
     bound = 1.0 if expected_false is None else expected_false
     settings = scalars(spec, _RULES, threshold=threshold, q=q, pairs=pairs, expected_false=bound)
     # The grid needs only a rough path, and so no code to mend one.
-    size, bound, grid, status = prepare(dataclasses.replace(spec, mend=False), settings)
+    size, bound, grid, status = prepare(dataclasses.replace(spec, fallback=False), settings)
     raise_if_bad_input(spec, status)
     plan = dataclasses.replace(resampling(spec, draws, key, True, groups, strata), most=size)
     counted = count_selections(dataclasses.replace(spec, lambdas=grid), plan, draws)

@@ -6,11 +6,11 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from jaxreg._adapter import fitting, padding
+from jaxreg._adapter.fitting import RIDGE
 from jaxreg._adapter.lazy import load
 from jaxreg._core import inputs
 from jaxreg._core.status import Status
 from jaxreg.paths.result import Path
-from jaxreg.paths.spec import RIDGE
 from jaxreg.sklearn.base import Classifier, LinearEstimator, Regressor, estimator
 
 if TYPE_CHECKING:

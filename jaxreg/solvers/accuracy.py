@@ -9,7 +9,6 @@ Kenney and Laub, 1994).
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -20,7 +19,8 @@ from jaxreg._core.numeric import diagonal, entry, eps
 from jaxreg._core.reductions import first, max_abs, total
 from jaxreg.penalties.scaled import ScaledPenalty
 from jaxreg.problems.forms import Problem, hessian_over
-from jaxreg.solvers.base import Solution
+from jaxreg.problems.scaling import hold_class_sums
+from jaxreg.solvers.base import Solution, Tolerance
 
 _MOST_ERROR = 3e-3  # relative to the length of the standardised coefficients
 _ERROR_PER_TOL = 30  # a looser `tol` than the default asks for less
@@ -41,22 +41,28 @@ def _length(x: Array) -> Array:
 
 
 def _in_doubt(
-    penalty: ScaledPenalty, coef: Array, score: Array, lam: Array, ties: bool
+    penalty: ScaledPenalty, tolerance: Tolerance, coef: Array, score: Array, lam: Array, ties: bool
 ) -> tuple[Array, Array]:
     """The coefficients that a more exact solver might move, and the gradient left along them."""
-    moving, rounding = penalty.moving(coef, lam), penalty.rounding(coef)
+    free, rounding = penalty.free(coef, lam), tolerance.rounding(coef)
     violation = penalty.violation(coef, score, lam)
-    # Under the lasso, a moving column's duplicate shares its violation, and may stay at 0.
-    margin = max_abs(jnp.where(moving, violation, 0)) * 1.5 + rounding / 4
-    entering = violation > jnp.where(ties | (penalty.l2 > 0), -margin, margin)
-    lost = (coef == 0) & (lam * penalty.l1 < rounding) & (penalty.upper > penalty.lower)
+    # Under the lasso, a free column's duplicate shares its violation, and may stay at 0.
+    margin = max_abs(jnp.where(free, violation, 0)) * 1.5 + rounding / 4
+    entering = violation > jnp.where(ties | (penalty.curvature(coef, lam) > 0), -margin, margin)
+    lost = (coef == 0) & (penalty.threshold(lam) < rounding) & penalty.included
     left = jnp.sign(score) * jnp.maximum(violation, 0)
-    left = jnp.where(moving, score - penalty.gradient(coef, lam), jnp.where(entering, left, 0))
-    return moving | entering | lost, left
+    left = jnp.where(free, score - penalty.gradient(coef, lam), jnp.where(entering, left, 0))
+    return free | entering | lost, left
 
 
 def by_cholesky(
-    problem: Problem, penalty: ScaledPenalty, coef: Array, lam: Array, width: int, ties: bool
+    problem: Problem,
+    penalty: ScaledPenalty,
+    tolerance: Tolerance,
+    coef: Array,
+    lam: Array,
+    width: int,
+    ties: bool,
 ) -> Errors:
     """Of the fit at one lambda.
 
@@ -65,21 +71,16 @@ def by_cholesky(
         ties: Whether to doubt the choice between columns that float32 takes for duplicates.
     """
     outputs = penalty.outputs
-    free, residual = _in_doubt(penalty, coef, problem.score(coef), lam, ties)
-    need = free * (1 + (coef != 0) + penalty.loose(lam))
+    free, residual = _in_doubt(penalty, tolerance, coef, problem.score(coef), lam, ties)
+    need = free * (1 + (coef != 0) + penalty.unrestrained(lam))
     flat, hessian = hessian_over(problem, penalty, coef, need, width, own=False)
     if len(flat) < len(coef):
         penalty = penalty.restrict(flat)
         coef, free, residual = coef[flat], free[flat], residual[flat]
     scale = jnp.sqrt(jnp.maximum(diagonal(hessian), 0))
     if outputs > 1 and not problem.quadratic:
-        # Shifting a column alike in every class changes no probability.
-        column = jnp.arange(len(coef)) % (len(coef) // outputs)
-        hessian += (column[:, None] == column) & free.reshape(outputs, -1).all(0)[column]
-    if penalty.grouped:
-        hessian += control.for_derivatives(jax.jacfwd(penalty.gradient))(coef, lam)
-    else:
-        hessian += jnp.diag(lam * penalty.l2)
+        hessian = hold_class_sums(hessian, free, outputs)
+    hessian += penalty.hessian(coef, lam)
     hessian = jnp.where(free[:, None] & free, hessian, jnp.eye(len(coef), dtype=coef.dtype))
 
     lower = lax.linalg.cholesky(hessian, symmetrize_input=False)
@@ -104,7 +105,7 @@ def through(
 
 def checked(
     solution: Solution,
-    penalty: ScaledPenalty,
+    tolerance: Tolerance,
     lambdas: Array,
     errors: Callable[[Array, Array], Errors],
     wanted: Array | bool,
@@ -120,11 +121,11 @@ def checked(
     """
     if solution.coef.dtype != jnp.float32:
         return solution
-    tol, length = penalty.tol, _length(solution.coef)
+    tol, length = tolerance.tol, _length(solution.coef)
     allowed = jnp.maximum(_MOST_ERROR, _ERROR_PER_TOL * tol) * jnp.maximum(length, _LEAST_LENGTH)
     noise = eps(length) * (1 + length)
-    asked = tol * jnp.minimum(lambdas * max_abs(penalty.lambda_unit), penalty.score_scale)
-    left = noise + solution.kkt / tol * jnp.maximum(asked, 2 * penalty.roundoff * noise)
+    asked = tol * jnp.minimum(lambdas * max_abs(tolerance.lambda_unit), tolerance.score_scale)
+    left = noise + solution.kkt / tol * jnp.maximum(asked, 2 * tolerance.roundoff * noise)
     position = jnp.arange(len(lambdas), dtype=jnp.int32)
 
     def next_up(doubted: Array) -> Array:

@@ -1,15 +1,11 @@
-"""The exact active-set solver.
+"""The exact active-set solvers, after Osborne, Presnell and Turlach (2000) and Efron et al. (2004).
 
-A step that is meant to take up some of the score misses by a linear function of that amount.
-Broyden's updates fit the function, and the next step asks for more or less accordingly.
-
-A Gaussian lasso path is piecewise linear, and one homotopy traces all of it. Otherwise the Hessian
-changes along the path, so each lambda takes a few quasi-Newton steps: the true gradient, a tableau
-built at an earlier lambda, and one homotopy per step. The same steps mend any point of a traced
-path that fails the KKT check.
+A Gaussian lasso path is piecewise linear, and one homotopy follows all of it. Otherwise the Hessian
+changes along the path, so each lambda takes a few proximal quasi-Newton steps (Lee, Sun and
+Saunders, 2014): the true gradient, a tableau built at an earlier lambda, and one homotopy per step.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -20,15 +16,26 @@ from jaxreg._core.reductions import max_abs, total
 from jaxreg.penalties.scaled import ScaledPenalty
 from jaxreg.problems.forms import NarrowProblem
 from jaxreg.problems.least_squares import GramProblem
-from jaxreg.solvers.base import Solution, Solver
+from jaxreg.problems.scaling import hold_class_sums
+from jaxreg.solvers.base import Solution, Solver, Tolerance
 from jaxreg.solvers.descent import Age, Iterate, descend, refresh
 from jaxreg.solvers.homotopy import Course, Line, Position, follow
 from jaxreg.solvers.tableau import Tableau
+from jaxreg.solvers.traits import MOST_SWEPT, Traits
 
-_MEMORY = 8
+_MEMORY = 8  # secants
+_MAX_ITER = 100
+_SLACK = 0.25  # the share of the allowed violation that pivoting may leave
+_PIVOTS_PER_STEP = 6  # a step on a Gram matrix costs about as much as this many pivots
 
 
 class Secants(NamedTuple):
+    """How an old Hessian errs, learnt from the steps that were taken with it.
+
+    A step that is meant to take up some of the score misses by a linear function of that amount.
+    Broyden's (1965) updates fit the function, and the next step asks for more or less accordingly.
+    """
+
     asked: Array  # (memory, p) each over its squared length
     missed: Array  # (memory, p) the part that the earlier ones did not explain
     slot: Array
@@ -51,11 +58,6 @@ class Secants(NamedTuple):
             with_entry(rest.missed, self.slot, jnp.where(useful, missed - rest.miss(asked), 0)),
             (self.slot + 1) % _MEMORY,
         )
-
-
-MAX_ITER = 100
-_SLACK = 0.25  # the share of the allowed violation that pivoting may leave
-_PIVOTS_PER_STEP = 6  # a step on a Gram matrix costs about as much as this many pivots
 
 
 class _Model(NamedTuple):
@@ -82,27 +84,19 @@ def _build(hessian: Array, ridge: Array) -> _Model:
     )
 
 
-def _hold_class_sums(hessian: Array, penalty: ScaledPenalty, lam: Array) -> Array:
-    """Add curvature along the moves that shift an unpenalised column alike in every class.
-
-    They change neither loss nor gradient, so rounding would let the coefficients drift along them
-    until few digits are left.
-    """
-    bend = jnp.where(penalty.loose(lam), diagonal(hessian), 0).reshape(penalty.outputs, -1).min(0)
-    column = jnp.arange(len(hessian)) % len(bend)
-    return hessian + jnp.where(column[:, None] == column, bend[column], 0)
-
-
-def _step(penalty: ScaledPenalty, model: _Model, at: Iterate) -> tuple[_Model, Array]:
-    """Minimise the quadratic model about `at`, with the L1 term and the bounds exact."""
+def _step(
+    penalty: ScaledPenalty, tolerance: Tolerance, model: _Model, at: Iterate
+) -> tuple[_Model, Array]:
+    """Minimise the quadratic model about `at`, with the penalty's kink and the bounds exact."""
     (tableau, unit, drift, secants, asked, expected), coef, lam = model, at.coef, at.lam
-    swept, score = tableau.swept, at.score - lam * penalty.l2 * coef
+    swept, threshold = tableau.swept, penalty.threshold(lam)
+    score = at.score - penalty.smooth_gradient(coef, lam)
     sign = jnp.where(jnp.where(coef == 0, score, coef) < 0, -1.0, 1.0)
     missed = jnp.where(jnp.isnan(expected) | (at.progress == jnp.inf), 0, at.score - expected)
     drift += missed
     secants = secants.learn(asked, missed)
-    moving = (coef != 0) & (coef > penalty.lower) & (coef < penalty.upper)
-    wanted = jnp.where(moving, score - sign * lam * penalty.l1, 0)
+    free = (coef != 0) & (coef > penalty.lower) & (coef < penalty.upper)
+    wanted = jnp.where(free, score - sign * threshold, 0)
     forecast = jnp.where(at.steps == 0, drift, secants.miss(wanted))
     drift = jnp.where(at.steps == 0, 0, drift)
     score += forecast
@@ -111,7 +105,7 @@ def _step(penalty: ScaledPenalty, model: _Model, at: Iterate) -> tuple[_Model, A
     # where they are, so that they come in one at a time, as along a path.
     violation = penalty.violation(coef, at.score, lam)
     lam_rate = max_abs(jnp.where(violation > 0, ratio(violation, penalty.l1), 0))
-    l1 = Line(lam * penalty.l1, lam_rate * penalty.l1)
+    l1 = Line(threshold, lam_rate * penalty.l1)
     solved_score = jnp.clip(score, *penalty.balance(coef, l1.end + l1.rate))
 
     newton = tableau.times(jnp.where(swept, (score - sign * l1.end) * unit, 0))
@@ -122,19 +116,24 @@ def _step(penalty: ScaledPenalty, model: _Model, at: Iterate) -> tuple[_Model, A
         Line(l1.end * unit, l1.rate * unit),
         penalty.lower / unit,
         penalty.upper / unit,
-        slack=_SLACK * penalty.allowance(coef, lam) * unit,
+        slack=_SLACK * tolerance.allowance(coef, lam) * unit,
         reach=max_abs(jnp.maximum(violation, 0) * unit),
     )
     tableau, moved, expected = follow(tableau, position, course)
     moved, expected = moved * unit, expected / unit
     asked = jnp.where(tableau.swept & (at.steps > 0), score - expected, 0)
     return _Model(
-        tableau, unit, drift, secants, asked, expected - forecast + lam * penalty.l2 * moved
+        tableau,
+        unit,
+        drift,
+        secants,
+        asked,
+        expected - forecast + penalty.smooth_gradient(moved, lam),
     ), moved
 
 
 def _set_out_on_path(
-    problem: GramProblem, penalty: ScaledPenalty, lambdas: Array
+    problem: GramProblem, penalty: ScaledPenalty, lambdas: Array, tolerance: Tolerance
 ) -> tuple[Tableau, Position, Course, Array]:
     """The homotopy along the lasso path from infinity, where s is lambda less the last lambda."""
     last, zeros = lambdas[-1], jnp.zeros_like(problem.null_score)
@@ -142,8 +141,8 @@ def _set_out_on_path(
         Line(last * penalty.l1, penalty.l1),
         penalty.lower,
         penalty.upper,
-        slack=_SLACK * penalty.allowance(zeros, last),
-        reach=penalty.score_scale,
+        slack=_SLACK * tolerance.allowance(zeros, last),
+        reach=tolerance.score_scale,
     )
     position = Position(Line(problem.null_score, zeros), zeros, jnp.full_like(last, jnp.inf))
     # Fused with the product that made the lambdas, last - last can round to below 0.
@@ -158,63 +157,58 @@ def _price(problem: NarrowProblem, coef: Array) -> Array | float:
     return max(8, len(coef) / 25 if control.lockstep() else min(len(coef) / 8, 25))
 
 
-def solve(
-    problem: NarrowProblem,
-    penalty: ScaledPenalty,
-    lambdas: Array,
-    start: Array,
-    max_iter: Array,
-    draft: Solution | None = None,
-) -> Solution:
-    def step(memory: tuple[Age, _Model], at: Iterate) -> tuple[tuple[Age, _Model], Array]:
-        def build(hessian: Array, lam: Array) -> _Model:
-            if penalty.outputs > 1:
-                hessian = _hold_class_sums(hessian, penalty, lam)
-            return _build(hessian, lam * penalty.l2 + at.damping)
+class ActiveSet(Solver):
+    """Pivoting on a swept Hessian, at a speed that hardly depends on the columns' correlations."""
 
-        price = _price(problem, at.coef)
-        age, model = refresh(
-            problem,
-            at,
-            *memory,
-            build,
-            price=price,
-            least_steps=2 if problem.quadratic else 3,
-            stall=0.5,
-        )
-        model, coef = _step(penalty, model, at)
-        return (age, model), coef
+    def refusal(self, traits: Traits) -> str | None:
+        return super().refusal(traits) if traits.separable else "takes no group penalty"
 
-    blank = _build(jnp.zeros((len(start), len(start)), start.dtype), jnp.ones_like(start))
-    memory = (Age.overdue(lambdas), blank)
-    return descend(step, memory, problem, penalty, lambdas, start, max_iter, draft)
+    def suits(self, traits: Traits) -> bool:
+        return traits.outputs == 1 or traits.hessian_size <= MOST_SWEPT
 
+    def solve(
+        self,
+        problem: NarrowProblem,
+        penalty: ScaledPenalty,
+        lambdas: Array,
+        start: Array,
+        tolerance: Tolerance,
+        draft: Solution | None = None,
+    ) -> Solution:
+        def step(memory: tuple[Age, _Model], at: Iterate) -> tuple[tuple[Age, _Model], Array]:
+            def build(hessian: Array, lam: Array) -> _Model:
+                if penalty.outputs > 1:
+                    hessian = hold_class_sums(hessian, penalty.unrestrained(lam), penalty.outputs)
+                return _build(hessian, penalty.safe_curvature(at.coef, lam) + at.damping)
 
-def trace_with_gain(
-    problem: GramProblem,
-    penalty: ScaledPenalty,
-    lambdas: Array,
-    start: Array,
-    max_iter: Array,
-    mend: bool,
-) -> tuple[Solution, Array]:
-    """A lasso path in one homotopy. Only mending it needs a start or iterations.
+            price, least = _price(problem, at.coef), 2 if problem.quadratic else 3
+            age, model = refresh(
+                problem, at, *memory, build, price=price, least_steps=least, stall=0.5
+            )
+            model, coef = _step(penalty, tolerance, model, at)
+            return (age, model), coef
 
-    The tableau also bounds the gain of `accuracy.Errors`, by the trace of the inverse Hessian at
-    the end of the path and what each other column would add to it.
-    """
-    tableau, coef, _ = follow(*_set_out_on_path(problem, penalty, lambdas))
-    draft = Solution.finite(coef, penalty.kkt(coef, problem.score(coef), lambdas))
-    inverse = jnp.where(tableau.swept, -tableau.diagonal, 1 / tableau.diagonal)
-    gain = total(jnp.where(penalty.upper > penalty.lower, inverse, 0))
-    if not mend:
-        return draft, gain
-    failed = ~(max_abs(draft.kkt) <= penalty.tol)
-    mended = control.once_if(
-        failed, lambda draft: solve(problem, penalty, lambdas, start, max_iter, draft), draft
-    )
-    return mended, jnp.where(failed, jnp.inf, gain)
+        blank = _build(jnp.zeros((len(start), len(start)), start.dtype), jnp.ones_like(start))
+        memory = (Age.overdue(lambdas), blank)
+        return descend(step, memory, problem, penalty, lambdas, start, tolerance, _MAX_ITER, draft)
+
+    resume = solve
 
 
-def tracer(mend: bool) -> Solver:
-    return lambda *args: trace_with_gain(*args, mend=mend)[0]  # type: ignore[misc]
+class Homotopy(Solver):
+    """A whole Gaussian lasso path from infinity, exact to rounding. It has no use for a start."""
+
+    def refusal(self, traits: Traits) -> str | None:
+        is_piecewise_linear = traits.is_gaussian and traits.form == "l1"
+        return super().refusal(traits) if is_piecewise_linear else "is for the Gaussian lasso alone"
+
+    def solve(self, *arguments: Any) -> Solution:
+        return self.solve_with_gain(*arguments)[0]
+
+    def solve_with_gain(self, *arguments: Any) -> tuple[Solution, Array]:
+        """The bound is the trace of the last inverse Hessian, and what each other column adds."""
+        problem, penalty, lambdas, _, tolerance = arguments
+        tableau, coef, _ = follow(*_set_out_on_path(problem, penalty, lambdas, tolerance))
+        kkt = tolerance.kkt(penalty, coef, problem.score(coef), lambdas)
+        inverse = jnp.where(tableau.swept, -tableau.diagonal, 1 / tableau.diagonal)
+        return Solution.finite(coef, kkt), total(jnp.where(penalty.included, inverse, 0))

@@ -1,7 +1,10 @@
-"""Ridge in closed form: one factorisation serves every lambda."""
+"""Ridge in closed form: one factorisation serves every lambda.
+
+The basis is that of Demmler and Reinsch (1975).
+"""
 
 import dataclasses
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -12,8 +15,9 @@ from jaxreg._core.pytree import pytree, select
 from jaxreg.penalties.scaled import ScaledPenalty
 from jaxreg.problems.least_squares import GramProblem, LeastSquares
 from jaxreg.solvers import accuracy
-from jaxreg.solvers.base import Solution
+from jaxreg.solvers.base import Solution, Solver, Tolerance
 from jaxreg.solvers.row_space import Reduction
+from jaxreg.solvers.traits import Traits
 
 _MOST_REFINEMENTS = 8
 _MOST_ENTRIES = 2**22
@@ -93,7 +97,7 @@ def _diagonalise(quadratic: _Quadratic, lambdas: Array, middle: Array) -> Spectr
 def _quadratic(
     problem: GramProblem | LeastSquares, penalty: ScaledPenalty, n_kept: int
 ) -> _Quadratic:
-    free = penalty.upper > penalty.lower
+    free = penalty.included
     if isinstance(problem, GramProblem):
         return _Quadratic(problem.gram, penalty.l2, free, None)
 
@@ -103,40 +107,52 @@ def _quadratic(
 
 
 def _refine(
-    spectrum: Spectrum, problem: GramProblem | LeastSquares, penalty: ScaledPenalty, lambdas: Array
+    spectrum: Spectrum,
+    problem: GramProblem | LeastSquares,
+    penalty: ScaledPenalty,
+    lambdas: Array,
+    tolerance: Tolerance,
 ) -> Solution:
     """One Newton step from zero is the answer. More follow only if rounding calls for them."""
 
     def unfinished(state: tuple[Solution, Array, Array]) -> Array:
-        return (state[0].kkt > penalty.tol).any() & (state[2] < _MOST_REFINEMENTS)
+        return (state[0].kkt > tolerance.tol).any() & (state[2] < _MOST_REFINEMENTS)
 
     def step(state: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
         solution, net_score, count = state
         coef = solution.coef + spectrum.solve(net_score)
         score = problem.score(coef)
         net_score = score - lambdas[:, None] * penalty.l2 * coef
-        return Solution.finite(coef, penalty.kkt(coef, score, lambdas)), net_score, count + 1
+        return (
+            Solution.finite(coef, tolerance.kkt(penalty, coef, score, lambdas)),
+            net_score,
+            count + 1,
+        )
 
-    empty = Solution.empty(lambdas, len(penalty.l2))
+    empty = Solution.empty(lambdas, penalty.zeros())
     start = (empty, empty.coef + problem.null_score, jnp.int32(0))
     return lax.while_loop(unfinished, step, start)[0]
 
 
 def _in_windows(
-    spectrum: Spectrum, problem: GramProblem | LeastSquares, penalty: ScaledPenalty, lambdas: Array
+    spectrum: Spectrum,
+    problem: GramProblem | LeastSquares,
+    penalty: ScaledPenalty,
+    lambdas: Array,
+    tolerance: Tolerance,
 ) -> Solution:
     """`_refine` for a few lambdas at a time, if its work arrays would otherwise rival X."""
     n_windows = min(-(-len(lambdas) * len(penalty.l2) // _MOST_ENTRIES), len(lambdas))
     if n_windows == 1:
-        return _refine(spectrum, problem, penalty, lambdas)
+        return _refine(spectrum, problem, penalty, lambdas, tolerance)
     size = -(-len(lambdas) // n_windows)
 
     def window(k: Array, solution: Solution) -> Solution:
         slots = jnp.minimum(k * size + jnp.arange(size), len(lambdas) - 1)
         part = dataclasses.replace(spectrum, gain=spectrum.gain[slots])
-        return solution.placed(slots, _refine(part, problem, penalty, lambdas[slots]))
+        return solution.placed(slots, _refine(part, problem, penalty, lambdas[slots], tolerance))
 
-    return lax.fori_loop(0, n_windows, window, Solution.empty(lambdas, len(penalty.l2)))
+    return lax.fori_loop(0, n_windows, window, Solution.empty(lambdas, penalty.zeros()))
 
 
 def _checked(
@@ -145,6 +161,7 @@ def _checked(
     problem: GramProblem | LeastSquares,
     penalty: ScaledPenalty,
     lambdas: Array,
+    tolerance: Tolerance,
     wanted: Array | bool,
 ) -> Solution:
     def errors(k: Array, coef: Array) -> accuracy.Errors:
@@ -155,10 +172,10 @@ def _checked(
         return accuracy.through(at_lambda.solve, residual, 1.0, coef)
 
     if solution.coef.dtype == jnp.float32:
-        # Refinement mends the coefficients, but not the leverages and degrees of freedom.
+        # Refinement corrects the coefficients, but not the leverages and degrees of freedom.
         skewed = wanted & (spectrum.skew > _MOST_SKEW)
-        solution = solution._replace(kkt=solution.kkt + skewed * 2 * penalty.tol)
-    return accuracy.checked(solution, penalty, lambdas, errors, wanted)
+        solution = solution._replace(kkt=solution.kkt + skewed * 2 * tolerance.tol)
+    return accuracy.checked(solution, tolerance, lambdas, errors, wanted)
 
 
 class Ridge(NamedTuple):
@@ -167,10 +184,11 @@ class Ridge(NamedTuple):
     spectrum: Spectrum  # its gain is NaN at lambdas that needed a factorisation of their own
 
 
-def solve(
+def factorise(
     problem: GramProblem | LeastSquares,
     penalty: ScaledPenalty,
     lambdas: Array,
+    tolerance: Tolerance,
     n_kept: int,
     check: Array | bool,
 ) -> Ridge:
@@ -186,13 +204,13 @@ def solve(
         top = jnp.where(left, lambdas, 0).max()
         bottom = jnp.where(is_first & (lambdas > 0), lambdas, top).min()
         spectrum = _diagonalise(quadratic, lambdas, jnp.sqrt(top) * jnp.sqrt(bottom))
-        solution = _in_windows(spectrum, problem, penalty, lambdas)
-        converged = solution.kkt <= penalty.tol
+        solution = _in_windows(spectrum, problem, penalty, lambdas, tolerance)
+        converged = solution.kkt <= tolerance.tol
         taken = left & (converged | ((lambdas == top) & (top == bottom)))
         gain = jnp.where(taken[:, None], spectrum.gain, jnp.nan)
         best = Ridge(
             best.solution.updated(
-                taken, _checked(solution, spectrum, problem, penalty, lambdas, check)
+                taken, _checked(solution, spectrum, problem, penalty, lambdas, tolerance, check)
             ),
             jnp.where(taken, spectrum.effective_df, best.effective_df),
             select(
@@ -203,7 +221,29 @@ def solve(
 
     l2 = quadratic.l2
     blank = Spectrum(quadratic.gram, l2, jnp.outer(lambdas, l2), l2, l2[0], lambdas, None)
-    best = Ridge(Solution.empty(lambdas, len(penalty.l2)), lambdas, blank)
+    best = Ridge(Solution.empty(lambdas, penalty.zeros()), lambdas, blank)
     left = jnp.isfinite(lambdas + problem.null_score.sum() + quadratic.l2.sum()) & (lambdas >= 0)
     best, *_ = lax.while_loop(lambda state: state[1].any(), attempt, (best, left, jnp.bool_(True)))
     return best._replace(spectrum=dataclasses.replace(best.spectrum, reduction=quadratic.reduction))
+
+
+@dataclasses.dataclass(frozen=True)
+class ClosedForm(Solver):
+    """Gaussian ridge without bounds. Wide data are first reduced to their row space."""
+
+    handles_wide: ClassVar[bool] = True
+    n_kept: int = 0
+
+    def refusal(self, traits: Traits) -> str | None:
+        applies = traits.is_gaussian and traits.form == "l2" and not traits.bounded
+        return super().refusal(traits) if applies else "is for Gaussian ridge without bounds"
+
+    def solve(
+        self,
+        problem: GramProblem | LeastSquares,
+        penalty: ScaledPenalty,
+        lambdas: Array,
+        start: Array,
+        tolerance: Tolerance,
+    ) -> Solution:
+        return factorise(problem, penalty, lambdas, tolerance, self.n_kept, False).solution

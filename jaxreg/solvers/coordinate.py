@@ -1,11 +1,11 @@
-"""Cyclic coordinate descent with warm starts, screening and Anderson acceleration.
+"""Cyclic coordinate descent with warm starts (Friedman, Hastie and Tibshirani, 2010), screening and
+Anderson acceleration (Bertrand and Massias, 2021).
 
 Under a group penalty it updates a column's outputs together. For a loss that is not quadratic, it
 descends on a quadratic model.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -17,10 +17,10 @@ from jaxreg._core.reductions import argmax_abs, total
 from jaxreg.penalties.scaled import ScaledPenalty
 from jaxreg.problems.forms import NarrowProblem
 from jaxreg.problems.least_squares import GramProblem
-from jaxreg.solvers.base import Solution
+from jaxreg.solvers.base import Solution, Solver, Tolerance
 from jaxreg.solvers.descent import Age, Iterate, descend, refresh
+from jaxreg.solvers.traits import Traits
 
-MAX_ITER = 2000
 _SWEEPS = 8  # per step: between two extrapolations, and two KKT checks
 _LENGTHS = 6  # tried along an extrapolation, each half the one before
 
@@ -32,14 +32,14 @@ class Point(NamedTuple):
 
 def _screen(penalty: ScaledPenalty, at: Iterate, width: int) -> tuple[Array, Array]:
     """The blocks worth visiting, and their number: those off zero, and those about to be."""
-    near = penalty.violation(at.coef, at.score, at.lam) > -0.1 * at.lam * penalty.l1
+    near = penalty.violation(at.coef, at.score, at.lam) > -0.1 * penalty.threshold(at.lam)
     kept = (near | (at.coef != 0)).reshape(width, -1).any(0)
     return jnp.nonzero(kept, size=len(kept))[0].astype(jnp.int32), total(kept)
 
 
 def _sweeps(hessian: Array, penalty: ScaledPenalty, at: Iterate) -> tuple[Array, Array]:
     """The coefficients before the first sweep and after each one, and the final score."""
-    width = penalty.outputs if penalty.grouped else 1
+    width = 1 if penalty.separable else penalty.outputs
     n_blocks = len(at.coef) // width
     order, count = _screen(penalty, at, width)
     # Least squares has one Hessian for all outputs; otherwise they are coupled.
@@ -56,9 +56,9 @@ def _sweeps(hessian: Array, penalty: ScaledPenalty, at: Iterate) -> tuple[Array,
 
     def update(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         (coef, score), j = state, entry(order, k)
-        old, bend = column(coef, j), entry(curvature, j)
-        pull = column(score, j) + bend * old - at.damping * (old - column(start, j))
-        new = penalty.block(j, width).minimise(pull, bend, at.lam)
+        old, own = column(coef, j), entry(curvature, j)
+        pull = column(score, j) + own * old - at.damping * (old - column(start, j))
+        new = penalty.block(j, width).prox(pull, own, at.lam)
         if coupled:
             for output in range(width):
                 row = entry(hessian, output * n_blocks + j).reshape(score.shape)
@@ -92,7 +92,7 @@ def _extrapolate(history: Array) -> Array:
 
 def search(hessian: Array, penalty: ScaledPenalty, at: Iterate, point: Point, move: Array) -> Point:
     """The best of `point` and fractions of `move` from it, each stopped at kinks and bounds."""
-    coef, has_kink = point.coef, at.lam * penalty.l1 > 0
+    coef, has_kink = point.coef, penalty.threshold(at.lam) > 0
     inward = -penalty.inner(coef, move)
     room = jnp.where(has_kink & (inward > 0), penalty.inner(coef, coef) / inward, jnp.inf)
     lengths = jnp.append(0.5 ** jnp.arange(_LENGTHS, dtype=coef.dtype), jnp.minimum(room.min(), 1))
@@ -101,41 +101,57 @@ def search(hessian: Array, penalty: ScaledPenalty, at: Iterate, point: Point, mo
         (lengths[:, None] >= room) | (has_kink & (penalty.magnitude(coef) == 0)), 0, trials
     )
     moves = trials - coef
-    bends = GramProblem(hessian, coef).curve(moves) + at.damping * moves
-    gains = total(moves * (point.score - bends / 2)) - penalty.change(coef, trials, at.lam)
+    changes = GramProblem(hessian, coef).curve(moves) + at.damping * moves
+    gains = total(moves * (point.score - changes / 2)) - penalty.change(coef, trials, at.lam)
     best = argmax_abs(jnp.where(gains > 0, gains, 0))
     better = entry(gains, best) > 0
     return Point(
         jnp.where(better, entry(trials, best), coef),
-        jnp.where(better, point.score - entry(bends, best), point.score),
+        jnp.where(better, point.score - entry(changes, best), point.score),
     )
 
 
-def improve(hessian: Array, penalty: ScaledPenalty, at: Iterate) -> Point:
-    history, score = _sweeps(hessian, penalty, at)
-    return search(hessian, penalty, at, Point(history[-1], score), _extrapolate(history))
+class CoordinateDescent(Solver):
+    """Each step is eight sweeps and an extrapolation. Nearly dependent columns slow it down."""
 
+    first_order: ClassVar[bool] = True
+    _max_iter: ClassVar[int] = 2000
 
-def solve(
-    problem: NarrowProblem,
-    penalty: ScaledPenalty,
-    lambdas: Array,
-    start: Array,
-    max_iter: Array,
-    on_model: Callable[[Array, ScaledPenalty, Iterate], Point] = improve,
-) -> Solution:
-    def step(
-        memory: tuple[Age, Array] | None, at: Iterate
-    ) -> tuple[tuple[Age, Array] | None, Array]:
-        if memory is None:
-            hessian = problem.hessian(at.coef, jnp.bool_(True))
-        else:
-            options = {"price": 8, "least_steps": 3, "stall": 0.9}
-            memory = refresh(problem, at, *memory, lambda hessian, _: hessian, **options)  # type: ignore[arg-type]
-            hessian = memory[1]
-        return memory, control.per_problem(on_model)(hessian, penalty, at).coef
+    def refusal(self, traits: Traits) -> str | None:
+        return (
+            "takes no groups of columns" if traits.blocks == "groups" else super().refusal(traits)
+        )
 
-    memory = (Age.overdue(lambdas), jnp.zeros((len(start), len(start)), start.dtype))
-    return descend(
-        step, None if problem.quadratic else memory, problem, penalty, lambdas, start, max_iter
-    )
+    def suits(self, traits: Traits) -> bool:
+        return traits.quadratic
+
+    def improve(
+        self, hessian: Array, net: ScaledPenalty, tolerance: Tolerance, at: Iterate
+    ) -> Point:
+        """A better point on the quadratic model about `at`, under the local elastic `net`."""
+        history, score = _sweeps(hessian, net, at)
+        return search(hessian, net, at, Point(history[-1], score), _extrapolate(history))
+
+    def solve(
+        self,
+        problem: NarrowProblem,
+        penalty: ScaledPenalty,
+        lambdas: Array,
+        start: Array,
+        tolerance: Tolerance,
+    ) -> Solution:
+        def step(memory: Any, at: Iterate) -> tuple[Any, Array]:
+            if memory is None:
+                hessian = problem.hessian(at.coef, jnp.bool_(True))
+            else:
+                age, old = memory
+                memory = refresh(
+                    problem, at, age, old, lambda new, _: new, price=8, least_steps=3, stall=0.9
+                )
+                hessian = memory[1]
+            net = penalty.local(at.coef, at.lam)
+            return memory, control.per_problem(self.improve)(hessian, net, tolerance, at).coef
+
+        blank = (Age.overdue(lambdas), jnp.zeros((len(start), len(start)), start.dtype))
+        memory = None if problem.quadratic else blank
+        return descend(step, memory, problem, penalty, lambdas, start, tolerance, self._max_iter)

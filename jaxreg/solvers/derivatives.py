@@ -1,7 +1,7 @@
 """The implicit derivative of a penalised fit, whichever solver found it.
 
 The coefficients that are at 0 or at a bound stay there. On the others the objective is smooth,
-and its gradient stays 0.
+and its gradient stays 0 (Bertrand et al., 2022).
 
 Conjugate gradients solve a window of lambdas together. One factorisation preconditions them all.
 It is exact for one, the lead, and those that it serves too badly wait for a later round.
@@ -19,19 +19,19 @@ from jaxreg._core import control, implicit
 from jaxreg._core.numeric import entry, eps, once, power_of_two, ratio
 from jaxreg._core.reductions import max_abs
 from jaxreg.penalties.scaled import ScaledPenalty
-from jaxreg.problems.forms import Problem, on_columns
+from jaxreg.problems.forms import Problem, on_columns, top_columns
 from jaxreg.problems.least_squares import GramProblem, LeastSquares
 from jaxreg.solvers import preconditioners
 from jaxreg.solvers.preconditioners import Operator, Optimum
 
 
-def _at(free: Array, given: Optimum) -> Optimum:
+def _at(values: Array, given: Optimum) -> Optimum:
     pinned = given.penalty.pinned(given.coef)
-    return given._replace(coef=jnp.where(given.moving, free, pinned))
+    return given._replace(coef=jnp.where(given.free, values, pinned))
 
 
-def _slope(free: Array, given: Optimum) -> Array:
-    return _at(free, given).slope()
+def _net_score(values: Array, given: Optimum) -> Array:
+    return _at(values, given).net_score()
 
 
 def _solve(width: int, _: Array, given: Optimum, push: Array) -> Array:
@@ -44,9 +44,9 @@ def differentiable(
     """The (k, p) optimum `coef`, with derivatives. At most `width` columns are factorised."""
     if not control.differentiating():
         return coef
-    given = Optimum(problem, penalty, lambdas, coef, penalty.moving(coef, lambdas))
-    free = implicit.at_optimum(_slope, functools.partial(_solve, width), coef, given)
-    return _at(free, given).coef
+    given = Optimum(problem, penalty, lambdas, coef, penalty.free(coef, lambdas))
+    values = implicit.at_optimum(_net_score, functools.partial(_solve, width), coef, given)
+    return _at(values, given).coef
 
 
 class _Iteration(NamedTuple):
@@ -113,13 +113,13 @@ def _attempt(
     point: Optimum, push: Array, lead: Array, damped: Array, precondition: Callable[..., Operator]
 ) -> _Attempt:
     damping = preconditioners.minute_ridge(point.penalty)
-    _, slope_change = jax.linearize(lambda coef: point._replace(coef=coef).slope(), point.coef)
+    _, score_change = jax.linearize(lambda coef: point._replace(coef=coef).net_score(), point.coef)
     curvature = jnp.where(damped[:, None], damping, 0)
     inverse = precondition(point, lead)
     last_chance = (jnp.arange(len(push)) == lead) & damped
     solution, converged = conjugate_gradients(
-        lambda move: curvature * move - slope_change(move),
-        lambda residual: jnp.where(point.moving, inverse(residual), 0),
+        lambda move: curvature * move - score_change(move),
+        lambda residual: jnp.where(point.free, inverse(residual), 0),
         push,
         jnp.where(last_chance, _MOST_ITERATIONS, _PATIENCE),
     )
@@ -134,10 +134,9 @@ def _on_few_columns(
     if width == used.shape[1] and not isinstance(point.problem, LeastSquares):
         return _attempt(point, push, lead, damped, preconditioners.by_cholesky)
     demand = used.sum(0) + len(used) * entry(used, lead)
-    index = lax.top_k(demand.astype(jnp.float32), width)[1]
-    flat = point.penalty.coordinates(index)
+    index, flat = top_columns(point.penalty, demand, width)
     problem, penalty = on_columns(point.problem, index), point.penalty.restrict(flat)
-    part = Optimum(problem, penalty, point.lambdas, point.coef[:, flat], point.moving[:, flat])
+    part = Optimum(problem, penalty, point.lambdas, point.coef[:, flat], point.free[:, flat])
     fits = point.in_use[:, flat].sum(1) == point.in_use.sum(1)
     push_on_part = jnp.where(fits[:, None], push[:, flat], 0)
     solution, converged = _attempt(part, push_on_part, lead, damped, preconditioners.by_cholesky)
@@ -161,7 +160,7 @@ def _in_rounds(
         present, slots = slots < k, jnp.minimum(slots, k - 1)
         wanted, damped = present & state.unsolved[slots], state.damped[slots]
         window = point.at(slots)
-        window = window._replace(moving=window.moving & present[:, None])
+        window = window._replace(free=window.free & present[:, None])
         solution, converged = attempt(window, push[slots] * wanted[:, None], lead, damped)
         led = wanted & (jnp.arange(size) == lead)
         done = wanted & (converged | (led & damped))
@@ -177,7 +176,7 @@ def _in_rounds(
 
 def solve(point: Optimum, push: Array, width: int) -> Array:
     """(k, p) the move that takes up `push`; NaN where none was found."""
-    push = jnp.where(point.moving, push, 0)
+    push = jnp.where(point.free, push, 0)
     size = max_abs(push)
     unit = power_of_two(size)[:, None]
     usable = jnp.isfinite(size + max_abs(point.coef))

@@ -16,7 +16,7 @@ from jaxreg._core.reductions import first, max_abs, total
 from jaxreg.penalties.scaled import ScaledPenalty
 from jaxreg.problems.forms import NarrowProblem, Problem
 from jaxreg.problems.glm import GlmProblem
-from jaxreg.solvers.base import Solution
+from jaxreg.solvers.base import Solution, Tolerance
 from jaxreg.solvers.separation import is_unbounded
 
 _FAR = 100  # strides
@@ -37,22 +37,27 @@ class StepInfo(NamedTuple):
     downhill: Array
     # Whether the unpenalised coefficients stride along a line on which the loss never rises. If the
     # gradient is within tolerance there, the optimum lies at infinity.
-    diverging_now: Array
+    diverging: Array
 
 
 def accept_step(
-    problem: Problem, penalty: ScaledPenalty, at: Iterate, coef: Array, score: Array
+    problem: Problem,
+    penalty: ScaledPenalty,
+    tolerance: Tolerance,
+    at: Iterate,
+    coef: Array,
+    score: Array,
 ) -> StepInfo:
     # The two gradients give the change in loss accurately even when its values agree to all digits.
     move, cost = coef - at.coef, penalty.change(at.coef, coef, at.lam)
-    noise = total(jnp.abs(move)) * penalty.rounding(at.coef)
+    noise = total(jnp.abs(move)) * tolerance.rounding(at.coef)
     info = StepInfo(total(move * (at.score + score)) / 2 - cost >= -noise, jnp.bool_(False))
     if not isinstance(problem, GlmProblem):
         return info
 
     # Over a long step the loss may be far from quadratic, and only its values can tell.
     long = total(move * move) > 1
-    stride = jnp.where(at.lam * (penalty.l1 + penalty.l2) == 0, move, 0)
+    stride = jnp.where(penalty.local(coef, at.lam).unpenalised(at.lam), move, 0)
     suspect = (at.steps >= 5) & (max_abs(stride) > 0.01)
 
     def by_loss(carry: tuple[StepInfo, Array]) -> tuple[StepInfo, Array]:
@@ -88,12 +93,14 @@ def descend(
     penalty: ScaledPenalty,
     lambdas: Array,
     start: Array,
-    max_iter: Array,
+    tolerance: Tolerance,
+    max_iter: int,
     draft: Solution | None = None,
 ) -> Solution:
-    """Solve every lambda, or those at which `draft` has not converged."""
-    n_lambdas = len(lambdas)
-    open_lambdas = jnp.ones(n_lambdas, bool) if draft is None else ~(draft.kkt <= penalty.tol)
+    """Solve every lambda, or those at which `draft` has not converged. `max_iter` is a default."""
+    # Steps on the tangent of a concave cost converge only linearly.
+    n_lambdas, most_steps = len(lambdas), tolerance.steps(max_iter * (1 if penalty.convex else 20))
+    open_lambdas = jnp.ones(n_lambdas, bool) if draft is None else ~(draft.kkt <= tolerance.tol)
     open_lambdas = control.any_in_batch(open_lambdas)
 
     def next_open(after: Array | int) -> Array:
@@ -103,22 +110,22 @@ def descend(
         k, at = state.k, state.at
         memory, coef = step(state.memory, at)
         score = problem.score(coef)
-        taken, diverging_now = accept_step(problem, penalty, at, coef, score)
+        taken, runs_off = accept_step(problem, penalty, tolerance, at, coef, score)
         coef, score = select(taken, (coef, score), (at.coef, at.score))
         violation = jnp.maximum(penalty.violation(coef, score, at.lam), 0)
-        kkt = penalty.relative(violation, coef, at.lam)
+        kkt = tolerance.relative(violation, coef, at.lam)
 
         old = Solution(*(entry(values, k) for values in state.solution))
-        settled = old.kkt <= penalty.tol
-        diverging = state.diverging | (diverging_now & ~settled & (kkt <= penalty.tol))
+        settled = old.kkt <= tolerance.tol
+        diverging = state.diverging | (runs_off & ~settled & (kkt <= tolerance.tol))
         new = select(settled | (old.kkt < kkt), old, Solution(coef, kkt, diverging))
         solution = Solution(*map(with_entry, state.solution, (k, k, k), new))
 
         # A batch moves on together, so that it needs no scatters and can share Hessians.
-        going = control.any_in_batch((new.kkt > penalty.tol) & (at.steps + 1 < max_iter))
+        going = control.any_in_batch((new.kkt > tolerance.tol) & (at.steps + 1 < most_steps))
         k, steps = jnp.where(going, k, next_open(k)), jnp.where(going, at.steps + 1, 0)
-        progress = jnp.where((steps > 1) & (kkt > penalty.tol), kkt / state.kkt, 0)
-        progress = jnp.where(~taken & (kkt > penalty.tol), jnp.inf, progress)
+        progress = jnp.where((steps > 1) & (kkt > tolerance.tol), kkt / state.kkt, 0)
+        progress = jnp.where(~taken & (kkt > tolerance.tol), jnp.inf, progress)
         # Damping as large as the violation keeps the next step to about one standard deviation.
         raised = jnp.maximum(8 * at.damping, max_abs(violation))
         damping = jnp.where(progress == jnp.inf, raised, at.damping / 8)
@@ -127,7 +134,7 @@ def descend(
 
     k, zero = next_open(-1), jnp.zeros((), start.dtype)
     at = Iterate(start, problem.score(start), entry(lambdas, k), jnp.int32(0), zero, zero)
-    draft = draft or Solution.empty(lambdas, len(start))
+    draft = draft or Solution.empty(lambdas, jnp.zeros_like(start))
     state = _State(draft, k, at, zero, jnp.bool_(False), memory)
     return control.while_any(lambda state: state.k < n_lambdas, advance, state).solution
 

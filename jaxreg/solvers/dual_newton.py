@@ -2,11 +2,11 @@
 
 Given the change u in the fitted values, the penalty gives every coefficient in closed form.
 Newton's method finds the u that those coefficients reproduce. Each iteration guesses the active
-set anew and solves one n-by-n system on it.
+set anew and solves one n-by-n system on it, as in Li, Sun and Toh (2018).
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -15,8 +15,9 @@ from jax.scipy.linalg import cho_factor, cho_solve
 from jaxreg._core.numeric import entry, eps, matmul
 from jaxreg.penalties.scaled import ScaledPenalty
 from jaxreg.problems.forms import RowProblem
-from jaxreg.solvers.base import Solution
+from jaxreg.solvers.base import Solution, Solver, Tolerance
 from jaxreg.solvers.descent import Iterate, descend
+from jaxreg.solvers.traits import Traits
 
 _MOST_STEPS = 200  # per lambda
 _MOST_NEWTON = 50  # per step
@@ -51,10 +52,10 @@ def _step(
     anchor = jnp.maximum(least - lam * penalty.l2, 0) + at.damping
     # In these units, only the entries of the anchored columns change with lambda.
     scale = jnp.where(lam > 0, lam, 1)
-    softness = jnp.where(anchor > 0, scale / (anchor + lam * penalty.l2), 1 / penalty.l2)
+    inverse_ridge = jnp.where(anchor > 0, scale / (anchor + lam * penalty.l2), 1 / penalty.l2)
 
     def coef_at(pull: Array) -> Array:
-        return penalty.minimise(pull, anchor, lam)
+        return penalty.prox(pull, anchor, lam)
 
     def piece(coef: Array) -> Array:
         free = (coef > penalty.lower) & (coef < penalty.upper)
@@ -62,7 +63,7 @@ def _step(
 
     def iterate(state: _Newton) -> _Newton:
         coef = coef_at(state.pull)
-        diagonal = jnp.where(jnp.abs(piece(coef)) == 1, softness, 0)
+        diagonal = jnp.where(jnp.abs(piece(coef)) == 1, inverse_ridge, 0)
         change = diagonal - state.kernel.diagonal
         afresh = jnp.count_nonzero(change) >= jnp.count_nonzero(diagonal) / 2
         matrix = unweighted.kernel(jnp.where(afresh, diagonal, change))
@@ -103,15 +104,32 @@ def _step(
     return end.kernel, coef_at(end.pull)
 
 
-def finish(
-    problem: RowProblem, penalty: ScaledPenalty, lambdas: Array, draft: Solution
-) -> Solution:
-    """Solve the lambdas that `draft` did not. The loss must be a sum over rows, with one output."""
+class DualNewton(Solver):
+    """For the lambdas at which a fit outgrows its working set."""
 
-    def step(memory: _Kernel, at: Iterate) -> tuple[_Kernel, Array]:
-        return _step(problem, penalty, memory, at)
+    needs_hessian: ClassVar[bool] = False
+    handles_wide: ClassVar[bool] = True
 
-    n = problem.design.x.shape[1]
-    empty = _Kernel(jnp.zeros((n, n), lambdas.dtype), jnp.zeros_like(penalty.l1))
-    start = entry(draft.coef, jnp.argmax(draft.kkt > penalty.tol))
-    return descend(step, empty, problem, penalty, lambdas, start, jnp.int32(_MOST_STEPS), draft)
+    def refusal(self, traits: Traits) -> str | None:
+        by_rows = traits.outputs == 1 and traits.separable and not traits.couples_rows
+        return super().refusal(traits) if by_rows else "needs one output, and a sum over rows"
+
+    def solve(
+        self,
+        problem: RowProblem,
+        penalty: ScaledPenalty,
+        lambdas: Array,
+        start: Array,
+        tolerance: Tolerance,
+        draft: Solution | None = None,
+    ) -> Solution:
+        def step(memory: _Kernel, at: Iterate) -> tuple[_Kernel, Array]:
+            return _step(problem, penalty.local(at.coef, at.lam), memory, at)
+
+        n = problem.design.x.shape[1]
+        empty = _Kernel(jnp.zeros((n, n), lambdas.dtype), penalty.zeros())
+        if draft is not None:
+            start = entry(draft.coef, jnp.argmax(draft.kkt > tolerance.tol))
+        return descend(step, empty, problem, penalty, lambdas, start, tolerance, _MOST_STEPS, draft)
+
+    resume = solve

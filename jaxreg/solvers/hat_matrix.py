@@ -15,7 +15,7 @@ from jaxreg.solvers.row_space import divide_columns
 
 
 def _factor(problem: GramProblem, penalty: ScaledPenalty, lam: Array) -> Array:
-    free = penalty.upper > penalty.lower
+    free = penalty.included
     ridge = jnp.where(free, lam * penalty.l2 + 16 * len(free) * eps(lam), 1)
     return jnp.linalg.cholesky(problem.gram * free[:, None] * free + jnp.diag(ridge))
 
@@ -23,9 +23,9 @@ def _factor(problem: GramProblem, penalty: ScaledPenalty, lam: Array) -> Array:
 def _wide_diagonal(
     problem: LeastSquares, penalty: ScaledPenalty, lambdas: Array, n_kept: int
 ) -> Array:
-    free, columns = penalty.upper > penalty.lower, problem.design.dense()
-    kept, softness = divide_columns(penalty.l2, free, n_kept)
-    kernel, n = matmul(columns.T * softness, columns), columns.shape[1]
+    free, columns = penalty.included, problem.design.dense()
+    kept, inverse_ridge = divide_columns(penalty.l2, free, n_kept)
+    kernel, n = matmul(columns.T * inverse_ridge, columns), columns.shape[1]
     border = columns[kept] * free[kept, None]
     corner = jnp.diag(jnp.where(free, -penalty.l2, -1)[kept])
 
@@ -44,7 +44,7 @@ def trace(
     """(k,) without the intercept."""
     if isinstance(problem, LeastSquares):
         return _wide_diagonal(problem, penalty, lambdas, n_kept).sum(1)
-    free = penalty.upper > penalty.lower
+    free = penalty.included
 
     def at(lam: Array) -> Array:
         factor = (_factor(problem, penalty, lam), True)
@@ -64,7 +64,7 @@ def diagonal(
     """(k, n) without the intercept, given all the standardised `rows`."""
     if isinstance(problem, LeastSquares):
         return _wide_diagonal(problem, penalty, lambdas, n_kept)
-    columns = (rows * (penalty.upper > penalty.lower)).T
+    columns = (rows * penalty.included).T
 
     def at(lam: Array) -> Array:
         whitened = solve_triangular(_factor(problem, penalty, lam), columns, lower=True)

@@ -5,17 +5,16 @@ Each takes the optimum at those lambdas, and the position of that one, the lead.
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxreg._core.numeric import eps, matmul, once, ratio
 from jaxreg.penalties.scaled import ScaledPenalty
-from jaxreg.problems.forms import Problem
-from jaxreg.problems.least_squares import GramProblem, LeastSquares
+from jaxreg.problems.forms import Problem, full_hessian
+from jaxreg.problems.least_squares import GramProblem
 
 
 class Optimum(NamedTuple):
@@ -23,22 +22,21 @@ class Optimum(NamedTuple):
     penalty: ScaledPenalty
     lambdas: Array  # (k,)
     coef: Array  # (k, p)
-    moving: Array  # (k, p)
+    free: Array  # (k, p)
 
-    def slope(self) -> Array:
-        """Minus the gradient along the moving coefficients."""
-        problem, penalty, lambdas, coef, moving = self
-        slope = problem.score(coef) - penalty.gradient(coef, lambdas)
-        return jnp.where(moving, slope, 0)
+    def net_score(self) -> Array:
+        """Minus the gradient along the free coefficients."""
+        problem, penalty, lambdas, coef, free = self
+        return jnp.where(free, problem.score(coef) - penalty.gradient(coef, lambdas), 0)
 
     def at(self, slots: Array) -> Self:
-        lambdas, coef, moving = (values[slots] for values in self[2:])
-        return self._replace(lambdas=lambdas, coef=coef, moving=moving)
+        lambdas, coef, free = (values[slots] for values in self[2:])
+        return self._replace(lambdas=lambdas, coef=coef, free=free)
 
     @property
     def in_use(self) -> Array:
         """Coefficients at a bound do not move, but they are part of the fit."""
-        return self.moving | (self.coef != 0)
+        return self.free | (self.coef != 0)
 
     def columns_in_use(self) -> Array:
         return self.in_use.reshape(len(self.coef), self.penalty.outputs, -1).any(1)
@@ -62,14 +60,14 @@ def _factor(matrix: Array) -> Array:
 
 
 def _regroup(point: Optimum, lead: Array, inverse: Operator) -> Operator:
-    """A group's norm bends sharply just after it enters, so rescale each lambda's groups."""
-    penalty = point.penalty
+    """A group's norm curves sharply just after it enters, so rescale each lambda's groups."""
+    penalty: Any = point.penalty
 
     def stretch(at: Optimum, power: float, vectors: Array) -> Array:
         direction = penalty.direction(at.coef)
         along = direction * penalty.inner(direction, vectors)
-        bend = ratio(at.lambdas[:, None] * penalty.l1, penalty.magnitude(at.coef))
-        return along + (vectors - along) * once((1 + bend) ** power)
+        extra = jnp.maximum(penalty.extra_curvature(at.coef, at.lambdas), 0)
+        return along + (vectors - along) * once((1 + extra) ** power)
 
     led = point.at(lead[None])
 
@@ -84,21 +82,16 @@ def by_cholesky(point: Optimum, lead: Array) -> Operator:
     """Coefficients are ordered as they enter the path, which makes leading blocks of one factor
     the factors at other lambdas. Each coefficient that has left again costs an iteration.
     """
-    (problem, penalty, lam, coef, leading), moving = point.at(lead), point.moving
-    assert not isinstance(problem, LeastSquares)
-    hessian, size = problem.hessian(coef, jnp.bool_(True)), len(coef)
-    if len(hessian) < size:
-        hessian = jnp.kron(jnp.eye(penalty.outputs, dtype=coef.dtype), hessian)
-    if penalty.grouped:
-        hessian += jax.jacfwd(penalty.gradient)(coef, lam)
-    ridge = minute_ridge(penalty) + (0 if penalty.grouped else lam * penalty.l2)
+    (problem, penalty, lam, coef, leading), free = point.at(lead), point.free
+    hessian = full_hessian(problem, coef) + penalty.local(coef, lam).hessian(coef, lam)
+    ridge, size = minute_ridge(penalty), len(coef)
     # The others may well be redundant beside the leading ones.
-    ridge += jnp.where(leading, 0, jnp.where(moving.any(0), eps(coef) ** 0.375, 1))
+    ridge += jnp.where(leading, 0, jnp.where(free.any(0), eps(coef) ** 0.375, 1))
 
-    order = jnp.argsort(-(moving.sum(0) + len(moving) * leading)).astype(jnp.int32)
+    order = jnp.argsort(-(free.sum(0) + len(free) * leading)).astype(jnp.int32)
     position = jnp.zeros_like(order).at[order].set(jnp.arange(size, dtype=order.dtype))
     lower = _factor(hessian[order][:, order] + jnp.diag(ridge[order]))
-    reach = jnp.arange(size) <= jnp.where(moving, position, -1).max(1, keepdims=True)
+    reach = jnp.arange(size) <= jnp.where(free, position, -1).max(1, keepdims=True)
 
     def divide(columns: Array, transpose: bool) -> Array:
         return solve_triangular(lower, columns, trans=int(transpose), lower=True)
@@ -114,28 +107,28 @@ def by_cholesky(point: Optimum, lead: Array) -> Operator:
         return divide(whitened, True)[position].T
 
     transposed = once(root.T)
-    inverse = by_products if 16 * len(moving) >= size else by_substitution
-    return _regroup(point, lead, inverse) if penalty.grouped else inverse
+    inverse = by_products if 16 * len(free) >= size else by_substitution
+    return inverse if penalty.separable else _regroup(point, lead, inverse)
 
 
 def by_kernel(point: Optimum, lead: Array) -> Operator:
     """For more columns than can be factorised: Woodbury's identity on the ridge term."""
     problem, penalty, lam, coef, leading = point.at(lead)
-    ridge = lam * penalty.l2
+    ridge = penalty.safe_curvature(coef, lam)
     if isinstance(problem, GramProblem) or problem.design.n_rows > _MOST_KERNEL_ROWS:
         return lambda residual: residual / (1 + ridge)
 
     q = len(coef) // penalty.outputs
     inside = leading.reshape(-1, q).any(0)
-    softness = jnp.where(inside, 1 / jnp.maximum(ridge[:q], 30 * eps(coef) ** 0.5), 0)
+    inverse_ridge = jnp.where(inside, 1 / jnp.maximum(ridge[:q], 30 * eps(coef) ** 0.5), 0)
     design = dataclasses.replace(problem.design, root_weights=problem.root_curvature(coef))
-    kernel = design.kernel(softness)
+    kernel = design.kernel(inverse_ridge)
     lower = _factor(kernel + jnp.eye(len(kernel), dtype=kernel.dtype))
 
     def inverse(residual: Array) -> Array:
         rows = residual.reshape(-1, q)
-        dual = cho_solve((lower, True), design.times(rows * softness).T).T
-        within = softness * (rows - design.correlate(dual))
+        dual = cho_solve((lower, True), design.times(rows * inverse_ridge).T).T
+        within = inverse_ridge * (rows - design.correlate(dual))
         return jnp.where(inside, within, rows / (1 + ridge[:q])).reshape(residual.shape)
 
     return inverse

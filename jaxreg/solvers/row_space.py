@@ -1,4 +1,7 @@
-"""The subspace, of about as many dimensions as rows, that holds every ridge fit to wide data."""
+"""The subspace, of about as many dimensions as rows, that holds every ridge fit to wide data.
+
+See Hastie and Tibshirani (2004).
+"""
 
 import dataclasses
 
@@ -10,7 +13,7 @@ from jaxreg._core.pytree import pytree
 from jaxreg.penalties.scaled import ScaledPenalty
 from jaxreg.problems.design import DesignOperator
 from jaxreg.problems.forms import RowProblem
-from jaxreg.solvers.base import Solution, Solver
+from jaxreg.solvers.base import Solution, Solver, Tolerance
 
 _SWAMPING = 10  # times the largest share that any other column has in the kernel
 
@@ -34,7 +37,7 @@ class Reduction:
 
     design: DesignOperator
     kept: Array  # (m,) indices of those columns
-    softness: Array  # (p,) one over the ridge weight of the others
+    inverse_ridge: Array  # (p,) one over the ridge weight of the others
     dual: Array  # (n, n) the stand-ins times their ridge weights, by row
     columns: Array  # (m + n, n) the reduced design, transposed
     l2: Array  # (m + n,) its ridge weights
@@ -43,18 +46,18 @@ class Reduction:
     @staticmethod
     def of(design: DesignOperator, l2: Array, free: Array, n_kept: int) -> "Reduction":
         n = design.x.shape[1]
-        kept, softness = divide_columns(l2, free, n_kept)
+        kept, inverse_ridge = divide_columns(l2, free, n_kept)
         # Beside the stand-ins, each kept column adds a direction that only the ridge term holds.
-        apart = ~free[kept] | (l2[kept] * softness.max() * _SWAMPING < 1)
-        softness = softness.at[kept].set(jnp.where(apart, 0, ratio(1.0, l2[kept])))
-        values, vectors = jnp.linalg.eigh(design.kernel(softness))
+        apart = ~free[kept] | (l2[kept] * inverse_ridge.max() * _SWAMPING < 1)
+        inverse_ridge = inverse_ridge.at[kept].set(jnp.where(apart, 0, ratio(1.0, l2[kept])))
+        values, vectors = jnp.linalg.eigh(design.kernel(inverse_ridge))
         present = values > 16 * eps(values) * values[-1]
         length = n**0.5 if design.root_weights is None else 1.0  # as the other columns have
         inverse = jnp.where(present, ratio(length, values), 0)
         return Reduction(
             design,
             kept,
-            softness,
+            inverse_ridge,
             dual=vectors.T * inverse[:, None],
             columns=jnp.concatenate([design.restrict(kept).dense(), length * vectors.T]),
             l2=jnp.concatenate([l2[kept], length * inverse]),
@@ -63,40 +66,52 @@ class Reduction:
 
     def expand(self, reduced: Array) -> Array:
         m = len(self.kept)
-        coef = self.design.correlate(matmul(reduced[..., m:], self.dual)) * self.softness
+        coef = self.design.correlate(matmul(reduced[..., m:], self.dual)) * self.inverse_ridge
         return coef.at[..., self.kept].add(reduced[..., :m])
+
+    def project(self, coef: Array) -> Array:
+        """Reduced coefficients with the same fitted values."""
+        m = len(self.kept)
+        own, stand_ins = coef[..., self.kept] * self.free[:m], self.columns[m:]
+        rest = self.design.times(coef.at[..., self.kept].add(-own))
+        rest = matmul(rest, stand_ins.T) * self.free[m:] / (stand_ins[0] ** 2).sum()
+        return jnp.concatenate([own, rest], axis=-1)
 
     def contract(self, vectors: Array) -> Array:
         """The transpose of `expand`."""
-        through_kernel = matmul(self.design.times(vectors * self.softness), self.dual.T)
+        through_kernel = matmul(self.design.times(vectors * self.inverse_ridge), self.dual.T)
         return jnp.concatenate([vectors[..., self.kept], through_kernel], axis=-1)
 
 
-def solve(
-    solver: Solver,
-    problem: RowProblem,
-    penalty: ScaledPenalty,
-    lambdas: Array,
-    max_iter: Array,
-    n_kept: int,
-) -> Solution:
+@dataclasses.dataclass(frozen=True)
+class RowSpace(Solver):
     """Unbounded ridge with any loss, by `solver` within the subspace."""
-    q, outputs = len(problem.design.x), penalty.outputs
-    reduction = Reduction.of(
-        problem.design, penalty.l2[:q], (penalty.upper > penalty.lower)[:q], n_kept
-    )
-    ones = jnp.ones_like(reduction.l2)
-    limit = jnp.tile(jnp.where(reduction.free, jnp.inf, 0), outputs).astype(ones.dtype)
-    # An original column mixes all the stand-ins, and so collects the errors of all.
-    strict = dataclasses.replace(
-        penalty.stricter(30),
-        l1=jnp.zeros_like(limit),
-        l2=jnp.tile(reduction.l2, outputs),
-        lower=-limit,
-        upper=limit,
-        lambda_unit=jnp.full_like(limit, penalty.lambda_unit.min()),
-    )
-    narrow = problem.narrow(DesignOperator(reduction.columns, 0 * ones, ones, None))
-    part = solver(narrow, strict, lambdas, jnp.zeros_like(limit), max_iter)
-    coef = reduction.expand(part.coef.reshape(len(lambdas), outputs, -1)).reshape(len(lambdas), -1)
-    return Solution(coef, penalty.kkt(coef, problem.score(coef), lambdas), part.diverging)
+
+    solver: Solver
+    n_kept: int
+
+    def solve(
+        self,
+        problem: RowProblem,
+        penalty: ScaledPenalty,
+        lambdas: Array,
+        start: Array,
+        tolerance: Tolerance,
+    ) -> Solution:
+        q, outputs = len(problem.design.x), penalty.outputs
+        reduction = Reduction.of(problem.design, penalty.l2[:q], penalty.included[:q], self.n_kept)
+        ones = jnp.ones_like(reduction.l2)
+        limit = jnp.tile(jnp.where(reduction.free, jnp.inf, 0), outputs).astype(ones.dtype)
+        l1, l2 = jnp.zeros_like(limit), jnp.tile(reduction.l2, outputs)
+        reduced = dataclasses.replace(penalty, l1=l1, l2=l2, lower=-limit, upper=limit)
+        # An original column mixes all the stand-ins, and so collects the errors of all.
+        unit = jnp.full_like(limit, tolerance.lambda_unit.min())
+        strict = dataclasses.replace(tolerance.stricter(30), lambda_unit=unit)
+        narrow = problem.narrow(DesignOperator(reduction.columns, 0 * ones, ones, None))
+        start = reduction.project(start.reshape(outputs, -1)).ravel()
+        part = self.solver.solve(narrow, reduced, lambdas, start, strict)
+        coef = reduction.expand(part.coef.reshape(len(lambdas), outputs, -1)).reshape(
+            len(lambdas), -1
+        )
+        kkt = tolerance.kkt(penalty, coef, problem.score(coef), lambdas)
+        return Solution(coef, kkt, part.diverging)

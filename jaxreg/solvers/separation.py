@@ -58,12 +58,12 @@ def _separates(
 def examined(
     solution: Solution, problem: GlmProblem, penalty: ScaledPenalty, lambdas: Array, width: int
 ) -> Solution:
-    """`solution`, marked wherever it diverges. All positive lambdas share one answer."""
+    """`solution`, marked where it diverges. Under a convex penalty, all lambdas above 0 agree."""
 
     def examine(turn: Array, diverging: Array) -> Array:
         k = jnp.where(turn == 0, 0, len(lambdas) - 1)
         coef, lam = entry(solution.coef, k), entry(lambdas, k)
-        free = (lam * (penalty.l1 + penalty.l2) == 0) & penalty.moving(coef, lam)
+        free = penalty.unpenalised(lam) & penalty.free(coef, lam)
         # The solver's own test, along its last step, is enough for the intercepts alone.
         worth = (total(free) > penalty.outputs) & ((turn == 0) | (lam == 0))
 
@@ -75,4 +75,5 @@ def examined(
 
     turns = min(len(lambdas), 2)
     diverging = lax.fori_loop(0, turns, examine, solution.diverging)
-    return solution._replace(diverging=diverging | (diverging & (lambdas > 0)).any())
+    everywhere = penalty.convex & (diverging & (lambdas > 0)).any()
+    return solution._replace(diverging=diverging | everywhere)

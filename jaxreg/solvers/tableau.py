@@ -1,4 +1,4 @@
-"""A symmetric matrix under the sweep operator, with delayed updates.
+"""A symmetric matrix under the sweep operator (Goodnight, 1979), with delayed updates.
 
 With the columns A of H swept and the others I, the tableau holds -inv(H_AA), inv(H_AA) H_AI and
 the Schur complement of H_AA. Sweeping one column in or out is a rank-one update. Those are queued

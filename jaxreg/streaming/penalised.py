@@ -18,12 +18,13 @@ from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.numeric import ratio
 from jaxreg._core.program import Program, is_plain_call
 from jaxreg._core.status import Status, warn
-from jaxreg.cv.api import elastic_net_cv
+from jaxreg.cv.api import elastic_nets, run_cv
 from jaxreg.cv.result import CrossValidation
 from jaxreg.families import as_family
-from jaxreg.paths.api import path_with
+from jaxreg.paths.api import run_path
 from jaxreg.paths.result import Path
-from jaxreg.paths.spec import RowCounts
+from jaxreg.paths.spec import PathSpec, RowCounts, make_spec
+from jaxreg.penalties import ElasticNet
 from jaxreg.streaming.sums import Sums, correlations
 
 _LEAST_SHARE = 1e-4
@@ -103,7 +104,12 @@ def _prepare(
         raise ValueError("Moments determine only gaussian and mgaussian fits.")
     centred = inputs.flag("intercept", options.get("intercept", True))
     rows = _program(by_fold, centred)(sums)
-    return rows, options | {"family": family, "weights": rows.weights, "_stands_for": rows.counts}
+    return rows, options | {"family": family, "weights": rows.weights}
+
+
+def _spec(rows: _Equivalent, lambdas: ArrayLike | None, **options: Any) -> PathSpec:
+    spec = make_spec(rows.X, rows.y, lambdas, **options, matrix_y=True)
+    return dataclasses.replace(spec, stands_for=rows.counts)
 
 
 @jax.jit
@@ -140,7 +146,8 @@ def _restore(fit: Path, sums: Sums, rows: _Equivalent) -> Path:
 
 def path(sums: Sums, lambdas: ArrayLike | None, options: dict[str, Any]) -> Path:
     rows, options = _prepare(sums, options, by_fold=False)
-    return _restore(path_with(rows.X, rows.y, lambdas, **options), sums, rows)
+    options.setdefault("penalty", ElasticNet(options.pop("l1_ratio", 0.5)))
+    return _restore(run_path(_spec(rows, lambdas, **options)), sums, rows)
 
 
 def cross_validation(
@@ -162,7 +169,9 @@ def cross_validation(
             candidates=restored(result.candidates),
         )
 
-    found = elastic_net_cv(rows.X, rows.y, lambdas, folds=labels, **options)
+    penalty = options.pop("penalty", elastic_nets(options.pop("l1_ratio", 0.5)))
+    measure, make = options.pop("measure", None), functools.partial(_spec, rows, lambdas)
+    found = run_cv(functools.partial(make, **options), penalty, labels, None, measure, False)
     result = restored(found)
     if is_plain_call(sums, found) and np.any(_unless_lost(found, sums) != found.status):
         warn(

@@ -15,7 +15,7 @@ from jaxreg._core.program import Program
 from jaxreg._core.pytree import pytree
 from jaxreg.cv.result import CrossValidation
 from jaxreg.paths.result import Path
-from jaxreg.paths.spec import RIDGE
+from jaxreg.penalties import L2
 from jaxreg.streaming import linear, penalised
 from jaxreg.streaming.sums import Sums, add, select
 
@@ -92,7 +92,7 @@ class Moments:
         return self.elastic_net(lambdas, l1_ratio=1.0, **options)
 
     def ridge(self, lambdas: ArrayLike | None = None, **options: Any) -> Path:
-        return self.elastic_net(lambdas, **RIDGE, **options)
+        return self.elastic_net(lambdas, penalty=L2(), **options)
 
     def elastic_net_cv(self, lambdas: ArrayLike | None = None, **options: Any) -> CrossValidation:
         """By mean squared error, on the folds that the moments were gathered in."""
@@ -102,7 +102,7 @@ class Moments:
         return self.elastic_net_cv(lambdas, l1_ratio=1.0, **options)
 
     def ridge_cv(self, lambdas: ArrayLike | None = None, **options: Any) -> CrossValidation:
-        return self.elastic_net_cv(lambdas, **RIDGE, **options)
+        return self.elastic_net_cv(lambdas, penalty=L2(), **options)
 
     def _usable(self) -> Sums:
         if self.status.ndim:

@@ -4,13 +4,13 @@ import functools
 from typing import Any
 
 from jaxreg import selection
+from jaxreg._adapter.fitting import RIDGE
 from jaxreg.formula.design import Design
 from jaxreg.formula.values import as_factor
 from jaxreg.models.api import take_design, take_design_and_folds
 from jaxreg.models.selection import paths
 from jaxreg.models.selection.subsets import SubsetModel
 from jaxreg.models.selection.tables import BootstrapTable, DebiasedTable, FrequencyTable
-from jaxreg.paths.spec import RIDGE
 
 _METHODS = {"forward": "Forward selection", "backward": "Backward elimination"}
 

@@ -169,7 +169,7 @@ def find_subsets(spec: PathSpec, search: Search) -> Subsets:
         undefined = jnp.isnan(losses).all()
     codes = jnp.where((codes == Status.OK) & undefined, Status.UNDEFINED_SCORE, codes)
 
-    none = jnp.zeros_like(whole.penalty.l1)
+    none = whole.penalty.zeros()
     unpenalised = whole._replace(penalty=dataclasses.replace(whole.penalty, l1=none))
     coef, intercept = user_fit(spec, unpenalised, fits.coef)
     models = Submodel(

@@ -73,7 +73,7 @@ class ByNewton(NamedTuple):
         return self.refitter.null_deviance
 
     def start(self) -> Fitted:
-        zeros = jnp.zeros_like(self.refitter.objective.penalty.l1)
+        zeros = self.refitter.objective.penalty.zeros()
         return Fitted(zeros, self.null_deviance, jnp.int32(0), jnp.int32(Status.OK))
 
     def move(self, state: Fitted, model: Array) -> tuple[Fitted, Fitted]:

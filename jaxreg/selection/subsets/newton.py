@@ -97,7 +97,7 @@ class Refitter(NamedTuple):
 
     @staticmethod
     def of(objective: Objective, capacity: int) -> "Refitter":
-        problem, zeros = objective.problem, jnp.zeros_like(objective.penalty.l1)
+        problem, zeros = objective.problem, objective.penalty.zeros()
         assert isinstance(problem, GlmProblem)
         refitter = Refitter(objective, capacity, None, jnp.bool_(True), problem.deviance(zeros))
         if 2 * capacity < len(objective.scaling.x.sd):
@@ -142,7 +142,7 @@ class Refitter(NamedTuple):
         """From the null model, or `start` and its `hessian`. `thrifty` leaves the coefficients
         about half of their digits, and the deviance all of its."""
         problem, null_hessian, free = self.problem, self.null_hessian, self._coordinates(columns)
-        zeros = jnp.zeros_like(self.objective.penalty.l1)
+        zeros = self.objective.penalty.zeros()
         start, flat = zeros if start is None else start, None
         intercepts = total(self._coordinates(jnp.zeros_like(columns)))
         if null_hessian is None:
