@@ -67,11 +67,11 @@ def is_plain_call(*args: Any) -> bool:
     return not any_traced(args) and not any_traced(_probe())
 
 
-def mended_if_need_be(fit: Callable[[bool], Any], hopeful: bool) -> Any:
-    """`fit(mend)`. Code for rare repairs is up to half of the compile time, so a `hopeful` plain
-    call first tries without it.
+def with_fallback(fit: Callable[[bool], Any], fast_first: bool) -> Any:
+    """`fit(fallback)`. Code for rare cases is up to half of the compile time, so a plain call may
+    first try the fast path without it.
     """
-    if hopeful:
+    if fast_first:
         result = fit(False)
         if not (np.asarray(result.status) == Status.NOT_CONVERGED).any():
             return result

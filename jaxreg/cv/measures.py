@@ -77,7 +77,7 @@ def _errors(family: Family, eta: Array, y: Array, size: Callable[[Array], Array]
 
 def _misclassified(family: Family, eta: Array, y: Array) -> Array:
     if family.target == "binary":
-        return jnp.where(eta > 0, 1 - y, y)
+        return jnp.where(family.decision(eta) > 0, 1 - y, y)
     return 1 - jnp.take_along_axis(family.response(y), eta.argmax(0)[None], axis=0)[0]
 
 

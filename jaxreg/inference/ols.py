@@ -12,7 +12,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxreg._core import inputs
 from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.numeric import present, ratio
-from jaxreg._core.program import Program, is_plain_call, mended_if_need_be
+from jaxreg._core.program import Program, is_plain_call, with_fallback
 from jaxreg._core.pytree import pytree
 from jaxreg._core.status import Rule, Status, check_status, checked, first_broken, nan_if_bad
 from jaxreg._core.sums import norm
@@ -237,7 +237,7 @@ def ols(
     """
     design = inputs.matrix("X", X)
     sample = Observations.of(design, responses(y, design.shape[0]), weights, None, intercept)
-    fit = mended_if_need_be(
+    fit = with_fallback(
         lambda fallback: (_COMPLETE if fallback else _FAST_PATH)(sample),
         hopeful=is_plain_call(sample) and design.shape[0] > design.shape[1],
     )

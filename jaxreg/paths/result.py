@@ -89,10 +89,13 @@ class Path:
             return self._predict_responses(X, offset, scale)
         eta = self._linear_predictor(X, offset)
         if scale == "class":
-            chosen = eta.argmax(-1) if self._has_outputs else (eta[..., 0] > 0).astype(int)
+            if self._has_outputs:
+                chosen = eta.argmax(-1)
+            else:
+                chosen = (self._by_family("decision", eta)[..., 0] > 0).astype(int)
             result = jnp.where(jnp.isnan(eta).any(-1), -1, chosen)[..., None]
         elif scale == "response":
-            result = self._mean(eta)
+            result = self._by_family("mean", eta)
         else:
             result = eta
         result = result if self.has_lambda_axis else result[..., 0, :]
@@ -105,13 +108,13 @@ class Path:
         joint = dataclasses.replace(self, lambdas=self.lambdas[..., 0], per_response=False)
         return joint.predict(X, offset=offset, scale=scale)
 
-    def _mean(self, eta: Array) -> Array:
-        def mean(family: Family, eta: Array) -> Array:
-            return jnp.moveaxis(family.mean(jnp.moveaxis(eta, -1, 0)), 0, -1)
+    def _by_family(self, method: str, eta: Array) -> Array:
+        def apply(family: Family, eta: Array) -> Array:
+            return jnp.moveaxis(getattr(family, method)(jnp.moveaxis(eta, -1, 0)), 0, -1)
 
         for _ in range(self.lambdas.ndim - self.has_lambda_axis):  # a batch of families too
-            mean = jax.vmap(mean)
-        return mean(self.family, eta)
+            apply = jax.vmap(apply)
+        return apply(self.family, eta)
 
     def _linear_predictor(self, X: ArrayLike, offset: ArrayLike | None) -> Array:
         """(..., n, k, outputs), whichever of the last two axes the fit has."""

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxreg._core.inputs import any_traced
 from jaxreg._core.precision import via_float64
-from jaxreg._core.program import Program, is_plain_call, mended_if_need_be
+from jaxreg._core.program import Program, is_plain_call, with_fallback
 from jaxreg._core.status import Status, check_status, raise_if_bad, warn
 from jaxreg.paths.result import as_responses
 from jaxreg.paths.spec import PathSpec, default_tol
@@ -67,7 +67,7 @@ def run_quietly(program: Program[R], spec: PathSpec, *rest: Any) -> R:
     fast_first = plain and len({auto.choose(traits, spec.solver, x) for x in (False, True)}) > 1
     # On tall data only rounding calls for the fallback, and float64 is the better remedy.
     fast_only = provisional and fast_first and not traits.is_wide
-    result = fit(False) if fast_only else mended_if_need_be(fit, fast_first)
+    result = fit(False) if fast_only else with_fallback(fit, fast_first)
     if provisional and Status.NOT_CONVERGED in np.asarray(result.status):
         tol = np.minimum(np.asarray(spec.tol), default_tol(spec.family, spec.solver, True))
         precise = dataclasses.replace(spec, tol=tol.astype(np.float32))

@@ -9,11 +9,12 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._core import control, shards
-from jaxreg._core.numeric import diagonal, entry, matmul, once, ratio, with_entry
+from jaxreg._core.numeric import entry, matmul, once, ratio, with_entry
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.sums import symmetric_blocks, weighted_gram
 from jaxreg.families.base import Family
 from jaxreg.problems.design import DesignOperator
+from jaxreg.problems.scaling import hold_class_sums
 from jaxreg.problems.sparse_design import SparseOperator
 
 _ROWS_PER_COLUMN_TO_SHARE = 8  # with fewer, the folds' Hessians differ too much to share one
@@ -126,15 +127,17 @@ class SelectedProblem(GlmProblem):
     """
 
     acts_on: Array = None  # type: ignore[assignment]  # (outputs, m) one 1 in each column
-    loose: Array = None  # type: ignore[assignment]  # (m,) the column if it is unpenalised, else -1
+    unrestrained: Array = None  # type: ignore[assignment]  # (m,) the column if it is, else -1
 
     @staticmethod
-    def of(problem: GlmProblem, coordinates: Array, loose: Array) -> "SelectedProblem":
-        """`loose` says which of the `coordinates` have neither a penalty nor bounds."""
+    def of(problem: GlmProblem, coordinates: Array, unrestrained: Array) -> "SelectedProblem":
+        """`unrestrained` says which of the `coordinates` have neither a penalty nor bounds."""
         output, column = jnp.divmod(coordinates, len(problem.design.x))
         acts_on = (jnp.arange(len(problem.offset))[:, None] == output).astype(problem.offset.dtype)
         fields = vars(dataclasses.replace(problem, design=problem.design.restrict(column)))
-        return SelectedProblem(**fields, acts_on=acts_on, loose=jnp.where(loose, column, -1))
+        return SelectedProblem(
+            **fields, acts_on=acts_on, unrestrained=jnp.where(unrestrained, column, -1)
+        )
 
     def spread(self, coef: Array) -> Array:
         """As coefficients of every column for every output."""
@@ -160,7 +163,4 @@ class SelectedProblem(GlmProblem):
             return jnp.where(output == k, products, sofar)
 
         hessian = lax.fori_loop(0, len(eta), add, jnp.zeros((len(coef),) * 2, coef.dtype))
-        # As in `active_set`: hold the sum over the classes of a column that nothing else holds.
-        same = (self.loose[:, None] == self.loose) & (self.loose >= 0)
-        same &= same.sum(0) == len(eta)
-        return hessian + jnp.where(same, jnp.where(same, diagonal(hessian), jnp.inf).min(1), 0)
+        return hold_class_sums(hessian, self.unrestrained >= 0, len(eta), self.unrestrained)

@@ -45,7 +45,9 @@ def _separates(
         far = direction(*candidate)
         # Far out a loss may overflow and tell nothing, so it must not rise nearby either.
         points = coef + jnp.asarray([0, 1, _NEAR, -1], coef.dtype)[:, None] * far
-        losses = control.each(problem.loss, jnp.clip(points, penalty.lower, penalty.upper))
+        # Bounds hold ahead. Behind, they would make an aliased direction look steep.
+        points = points.at[1:3].set(jnp.clip(points[1:3], penalty.lower, penalty.upper))
+        losses = control.each(problem.loss, points)
         return is_unbounded(losses[0], losses[1:3], losses[3]).all() & jnp.isfinite(total(far))
 
     # Newton's step, and the part of the fit that has next to no curvature, at two thresholds.
