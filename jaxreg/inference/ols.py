@@ -239,7 +239,7 @@ def ols(
     sample = Observations.of(design, responses(y, design.shape[0]), weights, None, intercept)
     fit = with_fallback(
         lambda fallback: (_COMPLETE if fallback else _FAST_PATH)(sample),
-        hopeful=is_plain_call(sample) and design.shape[0] > design.shape[1],
+        fast_first=is_plain_call(sample) and design.shape[0] > design.shape[1],
     )
     check_status(fit.status, LEAST_SQUARES_RULES, vars(sample), advice=ADVICE)
     return fit
