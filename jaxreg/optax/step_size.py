@@ -1,9 +1,10 @@
 """The length of an optimiser's step, per unit of gradient, for each entry.
 
 A proximal step minimises loss + penalty only if it is as long as the optimiser's own step, which
-under Adam differs for every entry and grows with momentum. So it is measured: the gradient gets a
-tiny imaginary part. optax carries that through its averages and learning rates, but it scales by
-magnitudes, on which it has no effect. The update's imaginary part is then the step size.
+under Adam differs for every entry and grows with momentum. So it is measured, as a complex-step
+derivative (Squire and Trapp, 1998): the gradient gets a tiny imaginary part. optax carries that
+through its averages and learning rates, but it scales by magnitudes, on which it has no effect. The
+update's imaginary part is then the step size.
 """
 
 import dataclasses
@@ -19,24 +20,24 @@ from jax import Array
 from jaxreg._core import inputs
 from jaxreg._core.numeric import nan_if
 
-_PROBE = 2.0**-50  # its square is still a normal float32
+_COMPLEX_STEP = 2.0**-50  # its square is still a normal float32
 _TRIAL_MOVES = 3
 _MOST_TRIAL_STEPS = 10_000  # a schedule, or a sum over several steps, may long make no move
 _LOSS = {"value": 1.0}  # for the optimisers whose rate follows the loss
 
 
-def probed(tree: Any, penalised: tuple[Any, ...], probe: float = _PROBE) -> Any:
-    def with_probe(leaf: Array) -> Array:
+def with_complex_step(tree: Any, penalised: tuple[Any, ...], step: float = _COMPLEX_STEP) -> Any:
+    def perturbed(leaf: Array) -> Array:
         real = jnp.asarray(leaf, inputs.float_dtype(jnp.asarray(leaf)))
-        return jax.lax.complex(real, jnp.full_like(real, probe))
+        return jax.lax.complex(real, jnp.full_like(real, step))
 
     chosen = iter(penalised)
-    return jax.tree.map(lambda leaf: with_probe(leaf) if next(chosen) else leaf, tree)
+    return jax.tree.map(lambda leaf: perturbed(leaf) if next(chosen) else leaf, tree)
 
 
 def step_size(move: Array) -> Array:
-    """From the update for a `probed` gradient."""
-    return -move.imag / _PROBE
+    """From the update for a gradient `with_complex_step`."""
+    return -move.imag / _COMPLEX_STEP
 
 
 def _update(optimizer: Any, gradients: Any, state: Any, params: Any) -> tuple[Any, Any]:
@@ -46,12 +47,15 @@ def _update(optimizer: Any, gradients: Any, state: Any, params: Any) -> tuple[An
 
 
 def initial_state(optimizer: Any, params: Any, penalised: tuple[Any, ...]) -> Any:
-    """Complex only where the probe gets to, as complex roots and quotients are slow."""
-    state, gradients = optimizer.init(params), jax.eval_shape(lambda: probed(params, penalised))
+    """Complex only where the complex step gets to, as complex roots and quotients are slow."""
+    state, gradients = (
+        optimizer.init(params),
+        jax.eval_shape(lambda: with_complex_step(params, penalised)),
+    )
     try:
         after = jax.eval_shape(functools.partial(_update, optimizer), gradients, state, params)[1]
     except TypeError:  # a branch inside it needs the types to stay as they are
-        return optimizer.init(probed(params, penalised, 0.0))
+        return optimizer.init(with_complex_step(params, penalised, 0.0))
     return jax.tree.map(
         lambda x, new: x.astype(new.dtype) if jnp.iscomplexobj(new) else x, state, after
     )
@@ -95,7 +99,7 @@ def _accumulates(state: Any) -> bool:
 def _is_measurable(optimizer: Any, structure: Any, kinds: Any, penalised: Any) -> Array:
     """On small arrays with a steady gradient, each update must be its step size times that."""
     slopes = [np.resize([0.3, -0.7, 0.05], (2,) * ndim).astype(dtype) for ndim, dtype in kinds]
-    gradients = probed(jax.tree.unflatten(structure, slopes), penalised)
+    gradients = with_complex_step(jax.tree.unflatten(structure, slopes), penalised)
     params = jax.tree.unflatten(structure, map(jnp.zeros_like, slopes))
     if _accumulates(jax.eval_shape(optimizer.init, params)):
         raise ValueError("MultiSteps drops the imaginary part of all but the last gradient.")

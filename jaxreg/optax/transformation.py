@@ -1,4 +1,7 @@
-"""`proximal`: any optax optimiser, followed by a proximal step of the right size."""
+"""`proximal`: any optax optimiser, followed by a proximal step of the right size.
+
+See Parikh and Boyd (2014).
+"""
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,7 +15,7 @@ from jaxreg._core.modes import under_default_modes
 from jaxreg._core.status import Rule, Status, checked
 from jaxreg.optax import assignment
 from jaxreg.optax.penalty import Penalty
-from jaxreg.optax.step_size import initial_state, probed, step_size, with_known_steps
+from jaxreg.optax.step_size import initial_state, step_size, with_complex_step, with_known_steps
 
 if TYPE_CHECKING:
     import optax
@@ -66,7 +69,7 @@ def proximal(
         if params is None:
             raise ValueError("A proximal step needs the parameters: update(grads, state, params).")
         chosen = assignment.current(penalties, state.penalties, params, state.steps)
-        gradients = probed(gradients, chosen)
+        gradients = with_complex_step(gradients, chosen)
         if limit is not None:
             gradients = jax.tree.map(lambda gradient: _clipped(gradient, limit), gradients)
         moves, inner_state = inner.update(gradients, state.inner, params, **extra)

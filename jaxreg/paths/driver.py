@@ -91,7 +91,8 @@ def _null_score(spec: PathSpec, objective: Objective) -> Array:
     if spec.penalty_factor is None:
         return problem.null_score
     null_model = objective._replace(penalty=penalty.exclude(objective.lasso_weight > 0))
-    solver, lambdas = auto.for_null_model(_traits(spec, objective)), jnp.zeros(1, spec.X.dtype)
+    solver = auto.for_null_model(_traits(spec, objective), spec.solver)
+    lambdas = jnp.zeros(1, spec.X.dtype)
     tolerance = dataclasses.replace(objective.tolerance, max_iter=None)
     given = problem, null_model.penalty, lambdas, penalty.zeros(), tolerance
     null = control.constant(lambda: solver.solve(*given))

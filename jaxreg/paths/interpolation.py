@@ -1,4 +1,4 @@
-"""Ridge's leave-one-out and GCV where least squares would fit rows exactly.
+"""Ridge's leave-one-out and GCV (Golub, Heath and Wahba, 1979) where rows are fitted exactly.
 
 At a small lambda, such a row's residual and one less its leverage are both small differences of
 large numbers. Both are due to the penalty alone, and so can be had as products instead.

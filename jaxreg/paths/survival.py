@@ -1,4 +1,4 @@
-"""The baseline hazard and survival curves of a Cox fit."""
+"""The baseline hazard and survival curves of a Cox fit (Breslow, 1972)."""
 
 from typing import Any
 

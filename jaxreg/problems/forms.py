@@ -102,7 +102,7 @@ def full_hessian(problem: Problem, coef: Array, own: bool = True) -> Array:
     """Of the loss, over all coordinates. `own` is as in `GlmProblem.hessian`."""
     if isinstance(problem, LeastSquares):
         problem = problem.narrow(problem.design)
-    return for_all_outputs(problem.hessian(coef, jnp.bool_(own)), len(coef))
+    return for_all_outputs(problem.hessian(coef, own), len(coef))
 
 
 def for_all_outputs(hessian: Array, size: int) -> Array:

@@ -68,14 +68,14 @@ class GlmProblem:
         eta = self.predictor(coef)
         return jnp.sqrt(jnp.maximum(self.family.curvature(eta, self.response, self.weights), 0))
 
-    def hessian(self, coef: Array, own: Array) -> Array:
+    def hessian(self, coef: Array, own: Array | bool = True) -> Array:
         """Training sets of tall data all take the last one's Hessian, unless `own` is set."""
         member = (self.design.centre, self.design.factors, self.predictor(coef), self.weights)
         if self.splits_axis is None:
             return self._hessian(*member)
         members = lax.all_gather(member, self.splits_axis)
         count, (q, n) = len(members[0]), self.design.x.shape
-        shared = ~control.any_in_batch(own) & (n >= _ROWS_PER_COLUMN_TO_SHARE * q)
+        shared = ~control.any_in_batch(jnp.asarray(own)) & (n >= _ROWS_PER_COLUMN_TO_SHARE * q)
 
         def add(k: Array, stack: Array) -> Array:
             return with_entry(stack, k, self._hessian(*(entry(part, k) for part in members)))
@@ -150,16 +150,14 @@ class SelectedProblem(GlmProblem):
         scores = super().score(coef).reshape(*coef.shape[:-1], *self.acts_on.shape)
         return (scores * self.acts_on).sum(-2)
 
-    def hessian(self, coef: Array, own: Array) -> Array:
+    def hessian(self, coef: Array, own: Array | bool = True) -> Array:
         eta, columns = self.predictor(coef), once(self.design.dense())
-        bend, output = (
-            self.family.hessian_times(eta, self.response, self.weights),
-            self.acts_on.argmax(0),
-        )
+        hessian_times = self.family.hessian_times(eta, self.response, self.weights)
+        output = self.acts_on.argmax(0)
 
         def add(k: Array, sofar: Array) -> Array:
             direction = jnp.zeros_like(eta).at[k].set(1)
-            products = matmul(once(columns * bend(direction)[output]), columns.T)
+            products = matmul(once(columns * hessian_times(direction)[output]), columns.T)
             return jnp.where(output == k, products, sofar)
 
         hessian = lax.fori_loop(0, len(eta), add, jnp.zeros((len(coef),) * 2, coef.dtype))

@@ -35,7 +35,7 @@ class GramProblem:
         """Minus the gradient at `coef`."""
         return self.null_score - self.curve(coef)
 
-    def hessian(self, coef: Array, own: Array) -> Array:
+    def hessian(self, coef: Array, own: Array | bool = True) -> Array:
         """Of one output."""
         return self.gram
 

@@ -1,6 +1,7 @@
 """Weighted means and centred cross-products of [X, y], which add up across sets of rows.
 
-Each column is first divided by a power of two near its size, so that no square overflows.
+Each column is first divided by a power of two near its size, so that no square overflows. Sums are
+merged as in Chan, Golub and LeVeque (1983).
 """
 
 import dataclasses

@@ -86,13 +86,15 @@ class SparseOperator(DesignOperator):
             return DesignOperator(x.dense(), centre, factors, self.root_weights)
         return SparseOperator(x, centre, factors, self.root_weights, self.rows.take_across(index))
 
-    def sandwich(self, bend: Callable[[Array], Array], outputs: tuple[int, ...] = ()) -> Array:
-        """Z' B Z, where `bend` multiplies (*outputs, n) linear predictors by B."""
+    def sandwich(
+        self, hessian_times: Callable[[Array], Array], outputs: tuple[int, ...] = ()
+    ) -> Array:
+        """Z' B Z, where `hessian_times` multiplies (*outputs, n) linear predictors by B."""
         coordinates = jnp.arange(len(self.x) * max((1, *outputs)))
 
         def column(j: Array) -> Array:
             unit = (coordinates == j).astype(self.centre.dtype).reshape(*outputs, -1)
-            return self.correlate(bend(self.times(unit))).ravel()
+            return self.correlate(hessian_times(self.times(unit))).ravel()
 
         matrix = control.each(column, coordinates, entries=min(max(self.n_rows, 2**15), 2**17))
         return (matrix + matrix.T) / 2

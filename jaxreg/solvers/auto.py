@@ -76,10 +76,11 @@ def choose(traits: Traits, wanted: str | Solver = "auto", fallback: bool = True)
     return solver if second is None else Fallback(solver, second, shares_limit=False)
 
 
-def for_null_model(traits: Traits) -> Solver:
+def for_null_model(traits: Traits, wanted: str | Solver) -> Solver:
     """For the unpenalised columns alone."""
-    solver = _first(_ITERATIVE, traits) or method(traits)
-    return _on_working_sets(solver, traits) if traits.is_wide else solver
+    solver = _first(_ITERATIVE, traits) or method(traits, wanted)
+    is_whole = not traits.is_wide or solver.handles_wide
+    return solver if is_whole else _on_working_sets(solver, traits)
 
 
 def _on_working_sets(solver: Solver, traits: Traits) -> Solver:

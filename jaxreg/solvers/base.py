@@ -142,9 +142,10 @@ class Solver(abc.ABC):
     ) -> Solution:
         """Minimise loss + penalty at each of the falling `lambdas`, from a feasible `start`.
 
-        `problem.score(coef)` is minus the gradient of the loss, for (..., p) coefficients. Its
-        columns have a mean square of at most 1, and its curvature is near 1. A problem with bad
-        values holds NaN, at which a solver must stop.
+        `problem.score(coef)` is minus the gradient of the loss, for (..., p) coefficients, and
+        `problem.hessian(coef)` its Hessian; in least squares, that of one output. The columns have
+        a mean square of at most 1, and the curvature is near 1. A problem with bad values holds
+        NaN, at which a solver must stop.
         """
 
     def solve_with_gain(self, *arguments: Any) -> tuple[Solution, Array | float]:

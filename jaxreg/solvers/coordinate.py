@@ -142,7 +142,7 @@ class CoordinateDescent(Solver):
     ) -> Solution:
         def step(memory: Any, at: Iterate) -> tuple[Any, Array]:
             if memory is None:
-                hessian = problem.hessian(at.coef, jnp.bool_(True))
+                hessian = problem.hessian(at.coef)
             else:
                 age, old = memory
                 memory = refresh(

@@ -3,7 +3,8 @@
 The linear term and the L1 weights are linear in a parameter s, which falls to 0. A coefficient is
 either pinned, and then its score must stay inside an interval, or swept, and then the coefficient
 must. Both are linear in s until one reaches the end of its interval. That is an event: one pivot
-of the tableau swaps the column's role, and the next linear piece begins.
+of the tableau swaps the column's role, and the next linear piece begins (Osborne, Presnell and
+Turlach, 2000).
 """
 
 from typing import NamedTuple
