@@ -103,7 +103,7 @@ def test_a_result_prints_in_a_few_lines():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(80, 12)), rng.normal(size=80)
     fit = jaxreg.ols(X, y)
-    for result in (jaxreg.lasso_cv(X, y), fit, fit.confint()):
+    for result in (jaxreg.lasso_cv(X, y), fit, fit.influence()):
         assert len(repr(result).splitlines()) <= 5
     assert "coef=float64[100,12]" in repr(jaxreg.lasso(X, y))
     assert repr(jaxreg.penalties.ElasticNet(0.3)) == "ElasticNet(l1_ratio=0.3)"
