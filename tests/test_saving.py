@@ -15,7 +15,7 @@ import pytest
 import jaxreg
 from jaxreg._core import registry
 from jaxreg._core.pytree import pytree, static
-from jaxreg.io import replacing
+from jaxreg.io import archive
 
 SAVED = Path(__file__).parent / "reference" / "saved"
 
@@ -256,11 +256,11 @@ with runpy.run_path(sys.argv[1])["replacing"](sys.argv[2]) as file:
 @pytest.mark.skipif(sys.platform == "win32", reason="there a draft goes by its age alone")
 def test_the_next_save_clears_up_after_a_killed_one_but_not_a_running_one(file, monkeypatch):
     def names_after_a_save():
-        monkeypatch.setattr(replacing, "_next_search", {})
+        monkeypatch.setattr(archive, "_next_search", {})
         jaxreg.save(file, 1)
         return {each.name for each in file.parent.iterdir()} - {file.name}
 
-    command = [sys.executable, "-c", SAVE_AND_WAIT, replacing.__file__, file.with_name("other")]
+    command = [sys.executable, "-c", SAVE_AND_WAIT, archive.__file__, file.with_name("other")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         assert len(names_after_a_save()) == 1

@@ -4,7 +4,7 @@ XLA splits sums and products over such rows by itself. But to slice or gather th
 over chunks do, it would copy them to every device. Those loops ask here first.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -77,3 +77,15 @@ def adopt(args: T) -> T:
         return jax.device_put(x, NamedSharding(mesh, spec)) if isinstance(x, Array) else x
 
     return jax.tree.map(move, args)
+
+
+def as_mesh(devices: Sequence[Any] | Mesh | None, axis: str = "jaxreg batch") -> Mesh:
+    """A mesh with one axis, whose sharding XLA is free to infer. None is every device."""
+    if isinstance(devices, Mesh):
+        devices = list(devices.devices.flat)
+    chosen = jax.devices() if devices is None else devices
+    if not (isinstance(chosen, Sequence) and chosen and isinstance(chosen[0], jax.Device)):
+        raise TypeError(
+            f"devices must be a mesh or a list such as jax.devices()[:2], not {devices!r}."
+        )
+    return Mesh(np.array(chosen), (axis,))

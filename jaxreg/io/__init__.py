@@ -2,7 +2,7 @@
 
 from jaxreg._core.registry import publish
 from jaxreg.io.archive import load, save
-from jaxreg.io.stand_in import StandIn
+from jaxreg.io.catalogue import StandIn
 
 __all__ = ["StandIn", "load", "save"]
 publish(globals(), as_they_are=["load", "save"])

@@ -1,19 +1,24 @@
 """`save` and `load`: the .npz file around a description and its arrays."""
 
 import contextlib
+import hashlib
 import json
 import os
+import platform
+import re
+import secrets
+import shutil
+import sys
+import time
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from jaxreg.io.catalogue import Mismatch
-from jaxreg.io.decoding import Decoder
-from jaxreg.io.encoding import MANIFEST, VERSION, Encoder
-from jaxreg.io.replacing import replacing
+from jaxreg.io.description import MANIFEST, VERSION, Reader, Writer
 
 
 def save(path: str | os.PathLike[str], result: Any) -> None:
@@ -27,10 +32,10 @@ def save(path: str | os.PathLike[str], result: Any) -> None:
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"Call save(path, result): path cannot be a {type(path).__name__}.")
-    encoder = Encoder()
-    description = encoder.describe(result)
-    manifest = {"format": "jaxreg", "version": encoder.version, "result": description}
-    members = {MANIFEST: np.array(json.dumps(manifest).encode())} | encoder.arrays
+    writer = Writer()
+    description = writer.describe(result)
+    manifest = {"format": "jaxreg", "version": writer.version, "result": description}
+    members = {MANIFEST: np.array(json.dumps(manifest).encode())} | writer.arrays
     # np.savez takes the names as keywords, so it has no room for one called "file".
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in members.items():
@@ -66,10 +71,10 @@ def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = Non
                 f"{VERSION}. Upgrade jaxreg."
             )
         arrays = {n.removesuffix(".npy"): _read_array(archive, n) for n in archive.namelist()}
-        decoder = Decoder(arrays, custom)
-        result = decoder.build(manifest["result"])
+        reader = Reader(arrays, custom)
+        result = reader.build(manifest["result"])
         # Extra names are harmless, unless they look like misspellings of the missing ones.
-        unused, missing = custom.keys() - decoder.custom_names, decoder.custom_names - custom.keys()
+        unused, missing = custom.keys() - reader.custom_names, reader.custom_names - custom.keys()
         if unused and missing:
             raise Mismatch(f"names {sorted(missing)}, but custom has {sorted(unused)}.")
     return result
@@ -95,3 +100,74 @@ def _reading(path: str | os.PathLike[str]) -> Iterator[None]:
         raise ValueError(
             f"{path} is damaged, or was not written by jaxreg.save: {error}."
         ) from error
+
+
+if sys.platform != "win32":
+    import fcntl
+
+# Locks may not reach other machines that share the folder, so a draft says whose it is.
+_HOST = hashlib.sha256(platform.node().encode()).hexdigest()[:8]
+_is_draft = re.compile(r"\.jaxreg-[0-9a-f]{16}\.tmp").fullmatch
+_LONGEST_PAUSE = 24 * 3600  # seconds without a write, after which any save has surely died
+_SHARE_OF_TIME = 0.01  # that goes on listing a folder, however many files it holds
+_next_search: dict[Path, float] = {}
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A new file that takes the place of `path` once it is whole and on the disk."""
+    target = Path(path).expanduser().resolve()  # so that a link stays a link
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save to {path}: there is no folder {target.parent}.")
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot save to {path}: it is a folder or a device, not a file.")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(f"Cannot save to {path}: it is read-only.")
+    _remove_abandoned(target.parent)
+    draft = target.with_name(f".jaxreg-{_HOST}{secrets.token_hex(4)}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            is_locked = _lock(file)
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            if not is_locked:
+                file.close()  # Windows cannot rename an open file
+            os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _lock(file: IO[bytes]) -> bool:
+    """Whether it got the lock, which ends when the file is closed or its process dies."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+    return False
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """Delete the drafts of saves that were killed."""
+    if (start := time.monotonic()) < _next_search.get(folder, 0):
+        return
+    with contextlib.suppress(OSError):  # a folder may allow writing but no listing
+        for name in filter(_is_draft, os.listdir(folder)):
+            with contextlib.suppress(OSError):
+                if _is_abandoned(folder / name):
+                    (folder / name).unlink()
+    _next_search.clear()
+    _next_search[folder] = start + (time.monotonic() - start) / _SHARE_OF_TIME
+
+
+def _is_abandoned(draft: Path) -> bool:
+    found = draft.lstat()
+    if time.time() - found.st_mtime > _LONGEST_PAUSE:
+        return True
+    # A save takes its lock before it writes, so an empty draft may be about to get one.
+    if not found.st_size or not draft.name.startswith(f".jaxreg-{_HOST}"):
+        return False
+    with open(draft, "r+b") as file:
+        return _lock(file)

@@ -29,7 +29,7 @@ from jaxreg.selection.path_criteria import elastic_net_ic, lasso_ic, ridge_ic
 from jaxreg.selection.resamples import has_rows, population, random_key, repeated
 from jaxreg.selection.subsets.api import best_subsets, stepwise
 from jaxreg.studies.api import map_batch
-from jaxreg.studies.arguments import would_wrap
+from jaxreg.studies.member import would_wrap
 
 METHODS = ("percentile", "basic", "normal", "bca")
 _MOST_JACKKNIFE_BLOCKS = 200

@@ -1,7 +1,7 @@
 """Fits from moments, gathered over chunks of rows or over devices."""
 
 from jaxreg._core.registry import publish
-from jaxreg.streaming.linear import MomentFit
+from jaxreg.streaming.fits import MomentFit
 from jaxreg.streaming.reading import moments, moments_of_chunks
 from jaxreg.streaming.result import Moments
 from jaxreg.streaming.sharding import shard_rows

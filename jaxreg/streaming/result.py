@@ -16,7 +16,7 @@ from jaxreg._core.pytree import pytree
 from jaxreg.cv.result import CrossValidation
 from jaxreg.paths.result import Path
 from jaxreg.penalties import L2
-from jaxreg.streaming import linear, penalised
+from jaxreg.streaming import fits
 from jaxreg.streaming.sums import Sums, add, select
 
 _ADD = Program(add)
@@ -82,11 +82,11 @@ class Moments:
             raise ValueError(f"columns must pick at least one column, as a list, not {columns!r}.")
         return Moments(select(self._usable(), chosen))
 
-    def ols(self, *, intercept: bool = True) -> linear.MomentFit:
-        return linear.fit(self._usable(), inputs.flag("intercept", intercept))
+    def ols(self, *, intercept: bool = True) -> fits.MomentFit:
+        return fits.least_squares(self._usable(), inputs.flag("intercept", intercept))
 
     def elastic_net(self, lambdas: ArrayLike | None = None, **options: Any) -> Path:
-        return penalised.path(self._usable(), lambdas, options)
+        return fits.path(self._usable(), lambdas, options)
 
     def lasso(self, lambdas: ArrayLike | None = None, **options: Any) -> Path:
         return self.elastic_net(lambdas, l1_ratio=1.0, **options)
@@ -96,7 +96,7 @@ class Moments:
 
     def elastic_net_cv(self, lambdas: ArrayLike | None = None, **options: Any) -> CrossValidation:
         """By mean squared error, on the folds that the moments were gathered in."""
-        return penalised.cross_validation(self._usable(), lambdas, options)
+        return fits.cross_validation(self._usable(), lambdas, options)
 
     def lasso_cv(self, lambdas: ArrayLike | None = None, **options: Any) -> CrossValidation:
         return self.elastic_net_cv(lambdas, l1_ratio=1.0, **options)

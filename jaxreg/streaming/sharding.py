@@ -13,8 +13,7 @@ from jaxreg._core import inputs
 from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.precision import needs_float64
 from jaxreg._core.program import is_plain_call
-from jaxreg._core.shards import ROWS
-from jaxreg.streaming.devices import as_mesh
+from jaxreg._core.shards import ROWS, as_mesh
 
 
 def shard_rows(

@@ -1,8 +1,7 @@
 """Batches in chunks, simulation studies and their summaries."""
 
 from jaxreg._core.registry import publish
-from jaxreg.studies.api import map_batch, simulate
-from jaxreg.studies.sharded import shard_batch
+from jaxreg.studies.api import map_batch, shard_batch, simulate
 from jaxreg.studies.summaries import (
     EstimationError,
     MonteCarlo,

@@ -1,5 +1,6 @@
-"""`map_batch` and `simulate`."""
+"""`map_batch`, `simulate` and `shard_batch`."""
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -8,22 +9,29 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.experimental import multihost_utils
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxreg._core import control, inputs
-from jaxreg._core.inputs import aligned_empty
-from jaxreg._core.program import is_plain_call
+from jaxreg._core.entry import entry_point
+from jaxreg._core.inputs import aligned_empty, as_dtype
+from jaxreg._core.program import CPU_OPTIONS, evictable, is_plain_call
+from jaxreg._core.shards import as_mesh
 from jaxreg._core.status import Status, warn
-from jaxreg.streaming.devices import as_mesh
-from jaxreg.studies import memory as memories
-from jaxreg.studies.arguments import InAxes, sort_arguments
 from jaxreg.studies.checkpoint import Checkpoint
-from jaxreg.studies.engine import Engine
-from jaxreg.studies.member import Member, nbytes, trace
-from jaxreg.studies.schedule import run_chunks
-from jaxreg.studies.traced import in_chunks
+from jaxreg.studies.engine import Engine, default_budget, host_bytes, run_chunks
+from jaxreg.studies.member import (
+    Arguments,
+    InAxes,
+    Layout,
+    Member,
+    bits,
+    canonical_dtype,
+    nbytes,
+    sort_arguments,
+    trace,
+)
 
 R = TypeVar("R")
 
@@ -70,12 +78,14 @@ def map_batch(
             raise TypeError(
                 "checkpoint writes files, which cannot be done under jit, vmap or grad."
             )
-        budget = budget or memories.default_budget(jax.local_devices()[:1])
+        budget = budget or default_budget(jax.local_devices()[:1])
         fitting = max(budget // (2 * member.working_bytes(len(batch)) + 1), 1)
         return member.result(in_chunks(member, shared, arguments, chunk_size or fitting))
 
     mesh, results, done = as_mesh(devices), _room_for(member, size), np.zeros(size, bool)
-    store = None if checkpoint is None else Checkpoint(checkpoint, member, shared, batch)
+    store = None
+    if checkpoint is not None:
+        store = Checkpoint(checkpoint, member.fingerprint.digest, shared, batch)
 
     def keep(start: int, stop: int, chunk: list[np.ndarray]) -> None:
         for stack, values in zip(results, chunk, strict=True):
@@ -106,7 +116,7 @@ def map_batch(
         with bar:
             run_chunks(engine, done, chunk_size, paced, finish)
     _warn_of_failures(jax.tree.unflatten(member.structure, results), size)
-    fits = sum(map(nbytes, results)) <= memories.default_budget(jax.local_devices()[:1])
+    fits = sum(map(nbytes, results)) <= default_budget(jax.local_devices()[:1])
     return member.result(jax.device_put(results) if control.on_cpu() or fits else results)
 
 
@@ -144,7 +154,7 @@ def _key_axes(key: Array) -> bool:
 
 def _room_for(member: Member, size: int) -> list[np.ndarray]:
     needed = size * sum(map(nbytes, member.outputs))
-    if needed > memories.host_bytes():
+    if needed > host_bytes():
         raise MemoryError(
             f"The results of {size:,} members take {needed / 1e9:,.1f} GB, more than this machine "
             "has. Return less from the function, such as .coef in place of the whole fit."
@@ -165,3 +175,83 @@ def _warn_of_failures(result: Any, size: int) -> None:
     ]
     if causes:
         warn(f"Some of the {size:,} members failed: {', '.join(causes)}. See .status.")
+
+
+def in_chunks(member: Member, shared: list[Any], arguments: Arguments, most: int) -> list[Array]:
+    """The stacked results. `lax.map` would copy the batch, unless the chunks divided it."""
+    batch, axes = zip(*((bits(x), axis) for x, axis in arguments.as_given), strict=True)
+    together, size = jax.vmap(member, (None, list(axes))), arguments.size
+    if size <= most:
+        return together(shared, list(batch))
+    n_chunks = -(-size // most)
+    length = -(-size // n_chunks)
+
+    def chunk(start: Array) -> list[Array]:
+        pairs = zip(batch, axes, strict=True)
+        return together(shared, [lax.dynamic_slice_in_dim(x, start, length, k) for x, k in pairs])
+
+    def add(k: Array, stacks: list[Array]) -> list[Array]:
+        start = jnp.minimum(k * length, size - length)  # the last overlaps the one before
+        # Reverse mode would otherwise keep the working memory of every chunk.
+        pairs = zip(stacks, jax.checkpoint(chunk, prevent_cse=False)(start), strict=True)
+        return [lax.dynamic_update_slice_in_dim(stack, x, start, 0) for stack, x in pairs]
+
+    empty = [jnp.zeros((size, *x.shape), x.dtype) for x in member.outputs]
+    return lax.fori_loop(0, n_chunks, add, empty)
+
+
+def shard_batch(
+    function: Callable[..., R],
+    in_axes: InAxes = 0,
+    *,
+    devices: Sequence[Any] | Mesh | None = None,
+) -> Callable[..., R]:
+    """`jax.jit(jax.vmap(function, in_axes))`, split over devices that exchange nothing.
+
+    The results stay on the devices that made them. Unlike a sharded `vmap`, no device waits for
+    another's solver. The batch may have any size, and the function may be differentiated. With x64
+    off, a plain call on float64 data gives NumPy arrays.
+
+    Args:
+        function: Any function that JAX can trace.
+        in_axes: As in `map_batch`.
+        devices: By default those that the batch is spread over already, or else all of them.
+    """
+
+    @entry_point
+    def sharded(*args: Any) -> R:
+        layout, shared, own, _ = sort_arguments(args, in_axes)
+        placed = (getattr(x, "sharding", None) for x in own if not isinstance(x, jax.core.Tracer))
+        meshes: list[Any] = [
+            s.mesh for s in placed if isinstance(s, NamedSharding) and s.num_devices > 1
+        ]
+        mesh = as_mesh(meshes[0] if devices is None and meshes else devices)
+        split = PartitionSpec(*mesh.axis_names) if len(own[0]) % mesh.size == 0 else PartitionSpec()
+        shared = [_placed(x, NamedSharding(mesh, PartitionSpec())) for x in shared]
+        own = [_placed(x, NamedSharding(mesh, split)) for x in own]
+        run = _OUTERMOST if control.on_cpu() and is_plain_call(shared, own) else _NESTED
+        return run(function, layout, mesh, shared, own)
+
+    return functools.wraps(function)(sharded)
+
+
+def _placed(x: Any, sharding: NamedSharding) -> Any:
+    """Host arrays are left to `jit`, which sends each device its share alone."""
+    if isinstance(x, np.ndarray):
+        return as_dtype(x, canonical_dtype(x))
+    return jax.device_put(x, sharding) if isinstance(x, Array) else x
+
+
+def _run(function: Callable[..., R], layout: Layout, mesh: Mesh, shared: Any, own: Any) -> R:
+    size, split = len(own[0]), PartitionSpec(*mesh.axis_names)
+    if spare := -size % mesh.size:
+        own = [jnp.concatenate([x, jnp.broadcast_to(x[-1], (spare, *x.shape[1:]))]) for x in own]
+    share = jax.vmap(functools.partial(layout.call, function), (None, 0))
+    results = jax.shard_map(
+        share, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False
+    )(shared, own)
+    return jax.tree.map(lambda x: x[:size], results)
+
+
+_NESTED = evictable(jax.jit(_run, static_argnums=(0, 1, 2)))
+_OUTERMOST = evictable(jax.jit(_run, static_argnums=(0, 1, 2), compiler_options=CPU_OPTIONS))

@@ -1,8 +1,13 @@
-"""The compiled program that computes one chunk of members, with a share on each device."""
+"""The compiled program that computes a chunk of members, and the threads that run it."""
 
 import functools
 import itertools
+import os
+import threading
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,10 +19,30 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxreg._core import control
 from jaxreg._core.inputs import aligned_empty, as_dtype
+from jaxreg._core.modes import under_default_modes
 from jaxreg._core.numeric import entry, with_entry
 from jaxreg._core.program import CPU_OPTIONS, cores, evictable, make_room
-from jaxreg.studies import memory
 from jaxreg.studies.member import Member, canonical_dtype, nbytes
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_ASSUMED = 2**34  # where the system does not say
+
+
+def host_bytes() -> int:
+    if not hasattr(os, "sysconf"):
+        return _ASSUMED
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
+    return min(physical, int(limit)) if limit.isdigit() else physical
+
+
+def default_budget(devices: list[Any]) -> int:
+    """For each of this process's `devices`: half its free memory, or its share of the host's."""
+    stats = [device.memory_stats() or {} for device in devices]
+    if all("bytes_limit" in each for each in stats):
+        return min(each["bytes_limit"] - each["bytes_in_use"] for each in stats) // 2
+    return host_bytes() // (4 * len(devices))
+
 
 _MOST_IN_TURN = 1024
 _BUFFER_BYTES = 2**23  # of a CPU chunk's inputs and results, unless one member takes more
@@ -73,7 +98,7 @@ class Engine:
         self.in_turn = control.on_cpu() and all(x.size < _WORTH_SHARING for x in shared)
 
         local = mesh.local_devices
-        budget = budget or memory.default_budget(local)
+        budget = budget or default_budget(local)
         # A program's loops run on one core, but XLA runs programs from several threads at once.
         # On an accelerator, a second thread hides the transfers.
         threads = -(-cores() // len(local)) if control.on_cpu() else 2
@@ -172,3 +197,74 @@ class Engine:
 
 def _from_host(values: np.ndarray, sharding: NamedSharding) -> Array:
     return jax.make_array_from_callback(values.shape, sharding, lambda index: values[index])
+
+
+_SECONDS_PER_CHUNK = 0.5  # about what an interruption loses, or waits for
+
+
+class _Queue:
+    def __init__(self, done: np.ndarray, n_threads: int, least: int) -> None:
+        edges = np.flatnonzero(np.diff(done, prepend=True, append=True)).tolist()
+        self._gaps = list(zip(edges[::2], edges[1::2], strict=True))[::-1]
+        self._left, self._n_threads, self._least = int((~done).sum()), n_threads, least
+        self.lock = threading.Lock()
+
+    def take(self, most: int, taper: bool) -> tuple[int, int] | None:
+        """With `taper`, the last chunks are smaller, so that the threads finish together."""
+        with self.lock:
+            if not self._gaps:
+                return None
+            if taper:
+                most = min(most, max(self._left // self._n_threads, self._least))
+            start, end = self._gaps.pop()
+            stop = min(start + most, end)
+            if stop < end:
+                self._gaps.append((stop, end))
+            self._left -= stop - start
+            return start, stop
+
+    def close(self) -> None:
+        with self.lock:
+            self._gaps.clear()
+
+
+def run_chunks(
+    engine: Engine,
+    done: np.ndarray,
+    chunk_size: int | None,
+    paced: bool,
+    finish: Callable[[int, int, list[np.ndarray]], None],
+) -> None:
+    """Call `finish(start, stop, results)` for each chunk. `paced` sizes chunks by the clock.
+
+    After an error or Ctrl-C, the chunks under way are finished and no other is begun.
+    """
+    queue = _Queue(done, engine.threads, engine.n_devices)
+    most = chunk_size or engine.capacity * engine.n_devices
+
+    @under_default_modes
+    def work() -> None:
+        size = engine.n_devices if paced else most
+        try:
+            while span := queue.take(size, taper=paced):
+                began = time.perf_counter()
+                results = engine.run(*span)
+                seconds = time.perf_counter() - began
+                finish(*span, results)
+                if paced:
+                    wanted = int((span[1] - span[0]) * _SECONDS_PER_CHUNK / max(seconds, 1e-6))
+                    size = min(max(wanted, engine.n_devices), most)
+        finally:
+            queue.close()
+
+    def work_with(x64: bool) -> None:
+        with jax.enable_x64(x64):  # a caller's scope does not reach other threads
+            work()
+
+    with ThreadPoolExecutor(engine.threads) as pool:
+        x64 = jax.enable_x64.value
+        try:
+            for worker in [pool.submit(work_with, x64) for _ in range(engine.threads)]:
+                worker.result()
+        finally:
+            queue.close()

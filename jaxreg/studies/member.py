@@ -1,11 +1,11 @@
-"""What a study computes for one member, as a traced program over flat lists of plain arrays."""
+"""The arguments of a study, and the traced program that computes one member from flat arrays."""
 
 import dataclasses
 import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,116 @@ import numpy as np
 from jax import Array
 from jax.extend.core import Literal, jaxprs_in_params
 
-from jaxreg.studies import fingerprint
-from jaxreg.studies.arguments import Arguments
+from jaxreg._core import inputs
+from jaxreg.studies.checkpoint import Fingerprint, of_program
+
+InAxes: TypeAlias = int | Sequence[int | None] | None
+
+
+class _Own(NamedTuple):
+    position: int
+
+
+class _Shared(NamedTuple):
+    position: int
+
+
+class Layout(NamedTuple):
+    """How to put the arguments together again."""
+
+    structure: Any
+    slots: tuple[Any, ...]  # for each leaf, where its array is; or the leaf, if it is no array
+
+    def call(self, function: Callable[..., Any], shared: Sequence[Any], own: Sequence[Any]) -> Any:
+        def fill(slot: Any) -> Any:
+            if isinstance(slot, _Own | _Shared):
+                return (own if isinstance(slot, _Own) else shared)[slot.position]
+            return slot
+
+        return function(*jax.tree.unflatten(self.structure, map(fill, self.slots)))
+
+
+class Arguments(NamedTuple):
+    layout: Layout
+    shared: list[Any]
+    own: list[Any]  # with the members along the first axis
+    as_given: list[tuple[Any, int]]  # the same arrays, and the axis that holds the members
+
+    @property
+    def size(self) -> int:
+        return len(self.own[0])
+
+
+def sort_arguments(args: Sequence[Any], in_axes: InAxes) -> Arguments:
+    axes = list(in_axes) if isinstance(in_axes, Sequence) else [in_axes] * len(args)
+    if len(axes) != len(args) or not all(axis is None or isinstance(axis, int) for axis in axes):
+        raise ValueError(
+            f"in_axes must be an axis, or an axis or None for each of the {len(args)} arguments, "
+            f"not {in_axes!r}."
+        )
+    shared: list[Any] = []
+    given: list[tuple[Any, int]] = []
+    slots: list[Any] = []
+    for number, (argument, axis) in enumerate(zip(args, axes, strict=True)):
+        for leaf in jax.tree.leaves(argument):
+            if axis is not None:
+                slots.append(_Own(len(given)))
+                given.append(_with_axis(f"Argument {number}", leaf, axis))
+            elif isinstance(leaf, float | jax.Array) or _is_numeric_array(leaf):
+                slots.append(_Shared(len(shared)))
+                shared.append(
+                    leaf if isinstance(leaf, float) else _array(f"Argument {number}", leaf)
+                )
+            else:  # whole numbers, flags and names choose shapes and programs
+                slots.append(leaf)
+    own = [_members_first(*each) for each in given]
+    sizes = list(map(len, own))
+    if not sizes or 0 in sizes:
+        raise ValueError("The batch is empty: there must be at least one member to map over.")
+    if len(set(sizes)) > 1:
+        raise ValueError(
+            f"The mapped arguments disagree on the number of members: {sizes}. "
+            "For one that all members share, put None in in_axes."
+        )
+    return Arguments(Layout(jax.tree.structure(tuple(args)), tuple(slots)), shared, own, given)
+
+
+def _is_numeric_array(leaf: Any) -> bool:
+    is_array = hasattr(leaf, "__array__") and not isinstance(leaf, np.integer | np.bool_)
+    return is_array and np.asarray(leaf).dtype.kind in "biuf"
+
+
+def _array(name: str, leaf: Any) -> Any:
+    array = leaf if isinstance(leaf, jax.Array) else inputs.numbers(name, leaf)
+    if would_wrap(array):
+        raise ValueError(
+            f"{name} holds integers from {array.min():,} to {array.max():,}, which JAX would wrap "
+            "to 32 bits here. Subtract an origin or divide by a unit, or turn on jax_enable_x64."
+        )
+    return array
+
+
+def would_wrap(array: Any) -> bool:
+    """Whether `array` has integers that JAX, under its present setting, would silently change."""
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "iu" or not array.size:
+        return False
+    held = np.iinfo(jax.dtypes.canonicalize_dtype(array.dtype))
+    return held.dtype != array.dtype and not held.min <= array.min() <= array.max() <= held.max
+
+
+def _with_axis(name: str, leaf: Any, axis: int) -> tuple[Any, int]:
+    array = _array(name, leaf)
+    if not -array.ndim <= axis < array.ndim:
+        raise ValueError(
+            f"{name} has no axis {axis} to map over: it holds an array of shape {array.shape}. "
+            "Make a list one array with np.stack, or put None in in_axes to share the argument."
+        )
+    return array, axis % array.ndim
+
+
+def _members_first(array: Any, axis: int) -> Any:
+    order = list(range(array.ndim))
+    return array.transpose(order.pop(axis), *order) if axis else array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,10 +144,10 @@ class Member:
         return jax.tree.unflatten(self.structure, map(_from_bits, leaves, self.output_key_kinds))
 
     @functools.cached_property
-    def fingerprint(self) -> fingerprint.Fingerprint:
-        digest, complete = fingerprint.of_program(self.jaxpr)
+    def fingerprint(self) -> Fingerprint:
+        digest, complete = of_program(self.jaxpr)
         # The setting changes what a key draws, but shows in no trace.
-        return fingerprint.Fingerprint(f"{digest}{jax.threefry_partitionable.value:d}", complete)
+        return Fingerprint(f"{digest}{jax.threefry_partitionable.value:d}", complete)
 
     def working_bytes(self, n_own: int) -> int:
         """The memory for one member of a chunk, if the compiler fuses nothing."""
