@@ -22,7 +22,12 @@ Call = Callable[[list[Any]], Any]
 def call_untyped(function: Callable[..., Any], args: Any, options: Any) -> Any:
     """`function(*args, **options)`, under Explicit axes or in a `shard_map` as outside them."""
     leaves, structure = jax.tree.flatten((args, options))
-    types = [jax.typeof(x) for x in leaves if isinstance(x, Array)]
+    # Asking for types would be most of the cost here, and most arrays are on no mesh.
+    types = [
+        jax.typeof(x)
+        for x in leaves
+        if isinstance(x, Array) and (is_traced(x) or isinstance(x.sharding, NamedSharding))
+    ]
     meshes = [jax.sharding.get_abstract_mesh(), *(x.sharding.mesh for x in types)]
     explicit = next((mesh for mesh in meshes if mesh.explicit_axes), None)
     varying = frozenset().union(*(x.mat.varying for x in types)) if meshes[0].manual_axes else None
