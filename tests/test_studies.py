@@ -1,5 +1,7 @@
+import itertools
 import runpy
 import sys
+import types
 from pathlib import Path
 
 import jax
@@ -59,6 +61,13 @@ def test_chunking_changes_no_bit(options, chunks):
     assert max(stop - start for start, stop in chunks) <= options.get("chunk_size", 20_000 // 1200)
     assert sorted(k for span in chunks for k in range(*span)) == list(range(23))
     np.testing.assert_array_equal(chunked, jaxreg.map_batch(product, Xs, ys))
+
+
+def test_slow_members_go_in_small_chunks(monkeypatch, chunks):
+    clock = itertools.count()  # every chunk seems to take a second or more
+    monkeypatch.setattr(engine, "time", types.SimpleNamespace(perf_counter=clock.__next__))
+    jaxreg.map_batch(product, Xs, ys)
+    assert sorted(chunks) == [(k, k + 1) for k in range(23)]
 
 
 def test_accelerator_chunks_shrink_until_hidden_work_fits(monkeypatch, chunks):

@@ -3,7 +3,7 @@
 import functools
 import gc
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -22,6 +22,7 @@ from jaxreg._core.numeric import entry, once
 from jaxreg._core.status import Status
 
 R = TypeVar("R")
+T = TypeVar("T")
 
 # These compile a sixth sooner and run no slower. JAX takes options for outermost programs only.
 CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
@@ -173,19 +174,11 @@ class Program(Generic[R]):
             )
             threads = min(cores(), size) if light or entries <= _MOST_ENTRIES_PER_THREAD else 1
         if threads > 1:
-            # XLA runs a program's loops on one core, but it runs programs from two threads at once.
             length = -(-size // threads)
             args = jax.device_put(jax.tree.map(_aligned, args))
             starts = [jnp.int32(min(start, size - length)) for start in range(0, size, length)]
             compiled = self._span.lower(starts[0], args, length, flags).compile()
-            x64 = jax.enable_x64.value
-
-            def span(start: Array) -> R:
-                with jax.enable_x64(x64):  # a caller's scope does not reach other threads
-                    return jax.block_until_ready(compiled(start, args))
-
-            with ThreadPoolExecutor(threads) as pool:
-                parts = list(pool.map(span, starts))
+            parts = in_threads(lambda k: jax.block_until_ready(compiled(k, args)), starts, threads)
             return _join(parts, size)
         axes = jax.tree.map(lambda each: 0 if each else None, tuple(batched))
         return jax.vmap(self._nested, in_axes=axes)(*args)
@@ -198,6 +191,25 @@ def _aligned(x: Any) -> Any:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_threads(function: Callable[[T], R], items: Iterable[T], threads: int) -> list[R]:
+    """`map` on several threads. XLA runs a program's loops on one core, but runs programs at once.
+
+    On an error or Ctrl-C, the calls under way are finished and the rest are dropped.
+    """
+    x64 = jax.enable_x64.value
+
+    @under_default_modes
+    def call(item: T) -> R:
+        with jax.enable_x64(x64):  # a caller's scope does not reach other threads
+            return function(item)
+
+    pool = ThreadPoolExecutor(threads)
+    try:
+        return list(pool.map(call, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 @functools.partial(jax.jit, static_argnums=1)

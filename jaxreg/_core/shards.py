@@ -1,4 +1,4 @@
-"""Arrays whose rows are spread over devices.
+"""Work that is spread over devices, and arrays whose rows are.
 
 XLA splits sums and products over such rows by itself. But to slice or gather them, as our loops
 over chunks do, it would copy them to every device. Those loops ask here first.
@@ -27,17 +27,28 @@ def count(x: Any) -> int:
     return mesh.shape[ROWS] if kinds.get(ROWS) == AxisType.Auto else 1
 
 
+def per_device(
+    function: Callable[..., T], mesh: Any, in_axes: Sequence[int | None], out_axis: int | None = 0
+) -> Callable[..., T]:
+    """`shard_map` over a mesh's one axis. The axes are as in `vmap`: None is whole on all."""
+
+    def spec(axis: int | None) -> PartitionSpec:
+        return PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, *mesh.axis_names)
+
+    specs = tuple(map(spec, in_axes))
+    return jax.shard_map(
+        function, mesh=mesh, in_specs=specs, out_specs=spec(out_axis), check_vma=False
+    )
+
+
 def each(function: Callable[..., T], *arrays: Array, axis: int = 0) -> T:
     """`function` of each device's own part of `arrays`, with the results stacked."""
 
     def local(*parts: Array) -> T:
         return jax.lax.all_gather(function(*parts), ROWS)
 
-    specs = tuple(PartitionSpec(*[None] * (axis % x.ndim), ROWS) for x in arrays)
     mesh = jax.typeof(max(arrays, key=count)).sharding.mesh
-    return jax.shard_map(
-        local, mesh=mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False
-    )(*arrays)
+    return per_device(local, mesh, [axis % x.ndim for x in arrays], out_axis=None)(*arrays)
 
 
 def on_one_device(args: Any) -> bool:

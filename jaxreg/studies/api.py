@@ -14,13 +14,14 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxreg._core import control, inputs
+from jaxreg._core.docstrings import with_args_of
 from jaxreg._core.entry import entry_point
 from jaxreg._core.inputs import aligned_empty, as_dtype
 from jaxreg._core.program import CPU_OPTIONS, evictable, is_plain_call
-from jaxreg._core.shards import as_mesh
+from jaxreg._core.shards import as_mesh, per_device
 from jaxreg._core.status import Status, warn
 from jaxreg.studies.checkpoint import Checkpoint
-from jaxreg.studies.engine import Engine, default_budget, host_bytes, run_chunks
+from jaxreg.studies.engine import Engine, default_budget, host_bytes
 from jaxreg.studies.member import (
     Arguments,
     InAxes,
@@ -52,7 +53,7 @@ def map_batch(
 
     Args:
         function: Any function that JAX can trace. Return only what you need: all of it is kept.
-        *args: Arrays, or pytrees of them. A NumPy memory map is read one chunk at a time.
+        args: Arrays, or pytrees of them. A NumPy memory map is read one chunk at a time.
         in_axes: The axis of the members; or one for each argument, with None where it is shared.
         chunk_size: Members per chunk. By default it follows from `memory`.
         memory: Bytes of working memory for each device, beside the arguments and the results. By
@@ -80,7 +81,7 @@ def map_batch(
             )
         budget = budget or default_budget(jax.local_devices()[:1])
         fitting = max(budget // (2 * member.working_bytes(len(batch)) + 1), 1)
-        return member.result(in_chunks(member, shared, arguments, chunk_size or fitting))
+        return member.result(_traced_loop(member, shared, arguments, chunk_size or fitting))
 
     mesh, results, done = as_mesh(devices), _room_for(member, size), np.zeros(size, bool)
     store = None
@@ -112,16 +113,24 @@ def map_batch(
             with lock:
                 bar.update(stop - start)
 
-        paced = engine.in_turn and chunk_size is None and not mesh.is_multi_process
         with bar:
-            run_chunks(engine, done, chunk_size, paced, finish)
+            engine.run_missing(done, finish)
     _warn_of_failures(jax.tree.unflatten(member.structure, results), size)
     fits = sum(map(nbytes, results)) <= default_budget(jax.local_devices()[:1])
     return member.result(jax.device_put(results) if control.on_cpu() or fits else results)
 
 
+@with_args_of(map_batch)
 def simulate(
-    replicate: Callable[..., R], key: Array, n_replicates: int, *shared: Any, **options: Any
+    replicate: Callable[..., R],
+    key: Array,
+    n_replicates: int,
+    *shared: Any,
+    chunk_size: int | None = None,
+    memory: float | None = None,
+    devices: Sequence[Any] | Mesh | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool = True,
 ) -> R:
     """Stack `replicate(jax.random.fold_in(key, i), *shared)` for i from 0 to `n_replicates`.
 
@@ -131,10 +140,10 @@ def simulate(
         replicate: Draws data from its key, fits, and returns what is to be kept.
         key: A JAX random key.
         n_replicates: How many.
-        *shared: Settings. New values of floats and arrays do not recompile.
-        **options: `chunk_size`, `memory`, `devices`, `checkpoint`, `progress`: see `map_batch`.
+        shared: Settings. New values of floats and arrays do not recompile.
     """
-    if not isinstance(key, Array) or _key_axes(key):
+    is_typed = isinstance(key, Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    if not isinstance(key, Array) or key.ndim != (0 if is_typed else 1):
         raise TypeError(
             "key must be one JAX random key, such as jax.random.key(0). "
             "To map over several keys of your own, use map_batch."
@@ -144,12 +153,16 @@ def simulate(
     def numbered(number: Array, key: Array, *shared: Any) -> R:
         return replicate(jax.random.fold_in(key, number), *shared)
 
-    in_axes = (0, None, *[None] * len(shared))
-    return map_batch(numbered, numbers, key, *shared, in_axes=in_axes, **options)
-
-
-def _key_axes(key: Array) -> bool:
-    return key.ndim != (0 if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else 1)
+    return map_batch(
+        numbered,
+        *(numbers, key, *shared),
+        in_axes=(0, None, *[None] * len(shared)),
+        chunk_size=chunk_size,
+        memory=memory,
+        devices=devices,
+        checkpoint=checkpoint,
+        progress=progress,
+    )
 
 
 def _room_for(member: Member, size: int) -> list[np.ndarray]:
@@ -177,8 +190,8 @@ def _warn_of_failures(result: Any, size: int) -> None:
         warn(f"Some of the {size:,} members failed: {', '.join(causes)}. See .status.")
 
 
-def in_chunks(member: Member, shared: list[Any], arguments: Arguments, most: int) -> list[Array]:
-    """The stacked results. `lax.map` would copy the batch, unless the chunks divided it."""
+def _traced_loop(member: Member, shared: list[Any], arguments: Arguments, most: int) -> list[Array]:
+    """Slice chunks from where the batch lies. `lax.map` would copy it, unless they divided it."""
     batch, axes = zip(*((bits(x), axis) for x, axis in arguments.as_given), strict=True)
     together, size = jax.vmap(member, (None, list(axes))), arguments.size
     if size <= most:
@@ -200,6 +213,7 @@ def in_chunks(member: Member, shared: list[Any], arguments: Arguments, most: int
     return lax.fori_loop(0, n_chunks, add, empty)
 
 
+@with_args_of(map_batch)
 def shard_batch(
     function: Callable[..., R],
     in_axes: InAxes = 0,
@@ -214,7 +228,6 @@ def shard_batch(
 
     Args:
         function: Any function that JAX can trace.
-        in_axes: As in `map_batch`.
         devices: By default those that the batch is spread over already, or else all of them.
     """
 
@@ -243,14 +256,11 @@ def _placed(x: Any, sharding: NamedSharding) -> Any:
 
 
 def _run(function: Callable[..., R], layout: Layout, mesh: Mesh, shared: Any, own: Any) -> R:
-    size, split = len(own[0]), PartitionSpec(*mesh.axis_names)
+    size = len(own[0])
     if spare := -size % mesh.size:
         own = [jnp.concatenate([x, jnp.broadcast_to(x[-1], (spare, *x.shape[1:]))]) for x in own]
     share = jax.vmap(functools.partial(layout.call, function), (None, 0))
-    results = jax.shard_map(
-        share, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False
-    )(shared, own)
-    return jax.tree.map(lambda x: x[:size], results)
+    return jax.tree.map(lambda x: x[:size], per_device(share, mesh, (None, 0))(shared, own))
 
 
 _NESTED = evictable(jax.jit(_run, static_argnums=(0, 1, 2)))

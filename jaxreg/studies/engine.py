@@ -3,10 +3,8 @@
 import functools
 import itertools
 import os
-import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +15,21 @@ from jax import Array, lax
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxreg._core import control
+from jaxreg._core import control, shards
 from jaxreg._core.inputs import aligned_empty, as_dtype
-from jaxreg._core.modes import under_default_modes
 from jaxreg._core.numeric import entry, with_entry
-from jaxreg._core.program import CPU_OPTIONS, cores, evictable, make_room
+from jaxreg._core.program import CPU_OPTIONS, cores, evictable, in_threads, make_room
 from jaxreg.studies.member import Member, canonical_dtype, nbytes
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-_ASSUMED = 2**34  # where the system does not say
+_ASSUMED = 2**34  # bytes of memory, where the system does not say
+_MOST_IN_TURN = 1024
+_BUFFER_BYTES = 2**23  # of a CPU chunk's inputs and results, unless one member takes more
+_MOST_TOGETHER_ON_CPU = 256
+_WORTH_SHARING = 2**14  # entries in a shared array
+_PROGRAMS_KEPT = 8
+_SECONDS_PER_CHUNK = 0.5  # about what an interruption loses, or waits for
+_CHUNKS_PER_ROUND = 64  # for each thread
 
 
 def host_bytes() -> int:
@@ -42,13 +46,6 @@ def default_budget(devices: list[Any]) -> int:
     if all("bytes_limit" in each for each in stats):
         return min(each["bytes_limit"] - each["bytes_in_use"] for each in stats) // 2
     return host_bytes() // (4 * len(devices))
-
-
-_MOST_IN_TURN = 1024
-_BUFFER_BYTES = 2**23  # of a CPU chunk's inputs and results, unless one member takes more
-_MOST_TOGETHER_ON_CPU = 256
-_WORTH_SHARING = 2**14  # entries in a shared array
-_PROGRAMS_KEPT = 8
 
 
 class _Programs(dict[Any, Any]):
@@ -90,6 +87,7 @@ class Engine:
         budget: int | None,
     ) -> None:
         self._member, self._mesh, self.n_devices = member, mesh, mesh.size
+        self._chunk_size = chunk_size
         self._by_member = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
         self._everywhere = NamedSharding(mesh, PartitionSpec())
         self._batch = [np.asarray(x) if control.on_cpu() else x for x in batch]
@@ -99,7 +97,6 @@ class Engine:
 
         local = mesh.local_devices
         budget = budget or default_budget(local)
-        # A program's loops run on one core, but XLA runs programs from several threads at once.
         # On an accelerator, a second thread hides the transfers.
         threads = -(-cores() // len(local)) if control.on_cpu() else 2
         # Every process must reach the same plan, and issue its chunks in the same order.
@@ -146,11 +143,7 @@ class Engine:
             _in_turn if self.in_turn else _together, self._member
         )
         if self.n_devices > 1:
-            split = self._by_member.spec
-            specs = (PartitionSpec(), split, split)
-            block = jax.shard_map(
-                block, mesh=self._mesh, in_specs=specs, out_specs=split, check_vma=False
-            )
+            block = shards.per_device(block, self._mesh, (None, 0, 0))
         program = jax.jit(
             block,
             out_shardings=self._everywhere if self._mesh.is_multi_process else self._by_member,
@@ -194,77 +187,40 @@ class Engine:
         used = np.flatnonzero(np.arange(self.capacity) < counts[:, None])
         return [np.asarray(x)[used if self.n_devices > 1 else slice(len(used))] for x in results]
 
+    def run_missing(self, done: np.ndarray, finish: Callable[[int, int, Any], None]) -> None:
+        """Compute the members that are not `done`. `finish` gets each chunk, and must mark it."""
+
+        def timed(span: tuple[int, int]) -> float:
+            began = time.perf_counter()
+            results = self.run(*span)
+            seconds = time.perf_counter() - began
+            finish(*span, results)
+            return seconds
+
+        # A member may take microseconds or minutes. Where a short chunk costs less than a full
+        # one, the first round is a trial of single members, and each sets the size for the next.
+        paced = self.in_turn and self._chunk_size is None and not self._mesh.is_multi_process
+        most = self._chunk_size or self.capacity * self.n_devices
+        size, turns = (self.n_devices, 1) if paced else (most, _CHUNKS_PER_ROUND)
+        while spans := list(itertools.islice(self._spans(done, size, paced), turns * self.threads)):
+            seconds = sum(in_threads(timed, spans, self.threads))
+            if paced:
+                rate = sum(stop - start for start, stop in spans) / max(seconds, 1e-6)
+                size = min(max(int(rate * _SECONDS_PER_CHUNK), self.n_devices), most)
+                turns = _CHUNKS_PER_ROUND
+
+    def _spans(self, done: np.ndarray, size: int, taper: bool) -> Iterator[tuple[int, int]]:
+        """With `taper`, the last chunks are smaller, so that the threads finish together."""
+        left = int((~done).sum())
+        gaps = np.flatnonzero(np.diff(done, prepend=True, append=True)).reshape(-1, 2)
+        for start, end in gaps.tolist():
+            while start < end:
+                if taper:
+                    size = min(size, max(left // self.threads, self.n_devices))
+                stop = min(start + size, end)
+                yield start, stop
+                start, left = stop, left - (stop - start)
+
 
 def _from_host(values: np.ndarray, sharding: NamedSharding) -> Array:
     return jax.make_array_from_callback(values.shape, sharding, lambda index: values[index])
-
-
-_SECONDS_PER_CHUNK = 0.5  # about what an interruption loses, or waits for
-
-
-class _Queue:
-    def __init__(self, done: np.ndarray, n_threads: int, least: int) -> None:
-        edges = np.flatnonzero(np.diff(done, prepend=True, append=True)).tolist()
-        self._gaps = list(zip(edges[::2], edges[1::2], strict=True))[::-1]
-        self._left, self._n_threads, self._least = int((~done).sum()), n_threads, least
-        self.lock = threading.Lock()
-
-    def take(self, most: int, taper: bool) -> tuple[int, int] | None:
-        """With `taper`, the last chunks are smaller, so that the threads finish together."""
-        with self.lock:
-            if not self._gaps:
-                return None
-            if taper:
-                most = min(most, max(self._left // self._n_threads, self._least))
-            start, end = self._gaps.pop()
-            stop = min(start + most, end)
-            if stop < end:
-                self._gaps.append((stop, end))
-            self._left -= stop - start
-            return start, stop
-
-    def close(self) -> None:
-        with self.lock:
-            self._gaps.clear()
-
-
-def run_chunks(
-    engine: Engine,
-    done: np.ndarray,
-    chunk_size: int | None,
-    paced: bool,
-    finish: Callable[[int, int, list[np.ndarray]], None],
-) -> None:
-    """Call `finish(start, stop, results)` for each chunk. `paced` sizes chunks by the clock.
-
-    After an error or Ctrl-C, the chunks under way are finished and no other is begun.
-    """
-    queue = _Queue(done, engine.threads, engine.n_devices)
-    most = chunk_size or engine.capacity * engine.n_devices
-
-    @under_default_modes
-    def work() -> None:
-        size = engine.n_devices if paced else most
-        try:
-            while span := queue.take(size, taper=paced):
-                began = time.perf_counter()
-                results = engine.run(*span)
-                seconds = time.perf_counter() - began
-                finish(*span, results)
-                if paced:
-                    wanted = int((span[1] - span[0]) * _SECONDS_PER_CHUNK / max(seconds, 1e-6))
-                    size = min(max(wanted, engine.n_devices), most)
-        finally:
-            queue.close()
-
-    def work_with(x64: bool) -> None:
-        with jax.enable_x64(x64):  # a caller's scope does not reach other threads
-            work()
-
-    with ThreadPoolExecutor(engine.threads) as pool:
-        x64 = jax.enable_x64.value
-        try:
-            for worker in [pool.submit(work_with, x64) for _ in range(engine.threads)]:
-                worker.result()
-        finally:
-            queue.close()

@@ -154,7 +154,7 @@ class Member:
         return _working_bytes(self.jaxpr, self.jaxpr.invars[-n_own:])
 
     def outer_bytes(self, n_own: int) -> int:
-        """A hopeful guess at the same, without inner calls, for where the compiler can check it."""
+        """An estimate of the same without inner calls, for where the compiler can check it."""
         own = self.jaxpr.invars[-n_own:]
         made = (var for step in self.jaxpr.eqns for var in step.outvars)
         return _bytes_of([*own, *filter(dependence(self.jaxpr, own), made)])

@@ -1,6 +1,7 @@
 """What a simulation study measures, each figure with its Monte Carlo standard error.
 
 Replicates lie along the first axis. One that is NaN is left out of the figures that it touches.
+The measures follow Morris, White and Crowther (2019).
 """
 
 import functools
@@ -51,9 +52,13 @@ class SupportRecovery:
 
 
 def monte_carlo(values: ArrayLike) -> MonteCarlo:
-    """The mean of (replicates, ...) `values`. Of booleans, that is a rate, such as power."""
+    """The mean over replicates. Of booleans, that is a rate, such as power.
+
+    Args:
+        values: (replicates, ...) numbers or booleans.
+    """
     array = _replicates("values", values)
-    return _announce(_mean(array), len(array))
+    return _warn_if_nan(_mean(array), len(array))
 
 
 def estimation_error(
@@ -72,25 +77,35 @@ def estimation_error(
     if 0 in axes:
         raise ValueError("sum_over must not include the first axis, which holds the replicates.")
     result = _estimation_error(array, _truth(truth, array), axes)
-    _announce(result.mse, len(array))
+    _warn_if_nan(result.mse, len(array))
     return result
 
 
 def coverage(lower: ArrayLike, upper: ArrayLike, truth: ArrayLike) -> MonteCarlo:
-    """The share of (replicates, ...) intervals that hold `truth`, ends included."""
+    """The share of intervals that hold `truth`, ends included.
+
+    Args:
+        lower, upper: (replicates, ...) the ends of the intervals.
+        truth: Broadcasts to them.
+    """
     low, high = _replicates("lower", lower), _replicates("upper", upper)
     if low.shape != high.shape:
         raise ValueError(f"lower and upper must have one shape, not {low.shape} and {high.shape}.")
-    return _announce(_coverage(low, high, _truth(truth, low)), len(low))
+    return _warn_if_nan(_coverage(low, high, _truth(truth, low)), len(low))
 
 
 def support_recovery(coef: ArrayLike, truth: ArrayLike) -> SupportRecovery:
-    """Compare the nonzero entries of (replicates, ..., p) `coef` with those of `truth`."""
+    """Compare the nonzero entries of `coef` with those of `truth`.
+
+    Args:
+        coef: (replicates, ..., p) estimated coefficients.
+        truth: The true ones, which broadcast to `coef`.
+    """
     array = _replicates("coef", coef)
     if array.ndim < 2:
         raise ValueError(f"coef must have shape (replicates, ..., columns), not {array.shape}.")
     result = _support_recovery(array, _truth(truth, array))
-    _announce(result.exact, len(array))
+    _warn_if_nan(result.exact, len(array))
     return result
 
 
@@ -112,7 +127,7 @@ def _truth(value: ArrayLike, estimates: Any) -> Any:
     return inputs.as_dtype(truth, estimates.dtype)
 
 
-def _announce(figure: MonteCarlo, total: int) -> MonteCarlo:
+def _warn_if_nan(figure: MonteCarlo, total: int) -> MonteCarlo:
     if not inputs.is_traced(figure.n) and (lost := total - np.min(figure.n, initial=total)):
         warn(
             f"Up to {lost:,} of {total:,} replicates are NaN and were left out; see .n. "
