@@ -1,5 +1,6 @@
 """Fits from moments against the same fits in memory. Cases share one width, to compile less."""
 
+import inspect
 import itertools
 import tracemalloc
 
@@ -65,6 +66,41 @@ def test_ols_and_elastic_net_cv_equal_the_fits_in_memory(kind):
     expected = jaxreg.elastic_net_cv(X, y, weights=WEIGHTS, folds=FOLDS, tol=1e-11)
     assert_close(cv, expected, "lambdas mean se lambda_min lambda_1se status", rtol=1e-6)
     assert_close(cv.path, expected.path, "coef intercept dev_ratio", rtol=1e-6, atol=1e-200)
+
+
+@jaxreg.pytree
+class GroupLasso(jaxreg.penalties.BasePenalty):
+    groups: np.ndarray
+
+    def blocks(self):
+        return self.groups
+
+    def value(self, size, lam):
+        return lam * size
+
+
+@pytest.mark.slow
+def test_a_penalty_of_the_user_gives_the_fit_to_the_rows():
+    options = {"penalty": GroupLasso(np.array([0, 0, 1, 2, 2])), "n_lambdas": 8, "tol": 1e-10}
+    cv, expected = (
+        gather().fit_path_cv(**options),
+        jaxreg.fit_path_cv(X, y, weights=WEIGHTS, folds=FOLDS, **options),
+    )
+    assert_close(cv, expected, "lambdas mean se", rtol=1e-6)
+    assert_close(cv.path, expected.path, "coef intercept", rtol=1e-6, atol=1e-8)
+
+
+def test_the_methods_have_the_options_and_defaults_of_the_functions():
+    def defaults(function, *skipped):
+        parameters = inspect.signature(function).parameters.items()
+        return {name: x.default for name, x in parameters if name not in (*skipped, "family")}
+
+    for base, suffix in itertools.product(
+        ["fit_path", "lasso", "ridge", "elastic_net"], ["", "_cv"]
+    ):
+        own = defaults(getattr(jaxreg.Moments, base + suffix), "self")
+        by_row = "X", "y", "weights", "offset", "folds", "key", "keep"
+        assert own == defaults(getattr(jaxreg, base + suffix), *by_row)
 
 
 def test_inference_needs_no_rows():

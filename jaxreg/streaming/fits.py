@@ -1,11 +1,12 @@
 """Least squares and penalised fits from moments.
 
-A few rows are made up that have just the same moments. The ordinary functions then fit those, so
-that every option and solver means what it does in memory.
+For a penalised fit, a few rows are made up that have just the same moments. The ordinary functions
+then fit those, so that every penalty, option and solver means what it does in memory.
 """
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 import jax
@@ -14,13 +15,12 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._core import control, inputs
-from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.numeric import matmul, ratio
 from jaxreg._core.program import Program, is_plain_call
 from jaxreg._core.pytree import pytree
 from jaxreg._core.status import Status, check_status, nan_if_bad, warn
 from jaxreg._core.sums import norm
-from jaxreg.cv.api import elastic_nets, run_cv
+from jaxreg.cv.api import run_cv
 from jaxreg.cv.result import CrossValidation
 from jaxreg.families import as_family
 from jaxreg.inference.arguments import derived
@@ -29,7 +29,6 @@ from jaxreg.inference.ols import ADVICE, LinearFit
 from jaxreg.paths.api import run_path
 from jaxreg.paths.result import Path
 from jaxreg.paths.spec import PathSpec, RowCounts, make_spec
-from jaxreg.penalties import ElasticNet
 from jaxreg.streaming.sums import Sums, correlations
 
 
@@ -120,13 +119,6 @@ def least_squares(sums: Sums, intercept: bool) -> MomentFit:
 
 
 _LEAST_SHARE = 1e-4
-_NEED_ROWS = {
-    "weights": "Give weights with the rows, when the moments are gathered.",
-    "offset": "Give the offset with the rows, when the moments are gathered.",
-    "folds": "The folds are set when the moments are gathered.",
-    "key": "The folds are set when the moments are gathered.",
-    "keep": "Held-out predictions need the rows.",
-}
 
 
 class _Equivalent(NamedTuple):
@@ -186,22 +178,21 @@ def _program(by_fold: bool, centred: bool) -> Program[_Equivalent]:
 
 
 def _prepare(
-    sums: Sums, options: dict[str, Any], by_fold: bool
-) -> tuple[_Equivalent, dict[str, Any]]:
-    for name in options.keys() & _NEED_ROWS.keys():
-        raise TypeError(f"A fit from moments takes no {name}. {_NEED_ROWS[name]}")
+    sums: Sums, by_fold: bool, family: Any, **options: Any
+) -> tuple[_Equivalent, Callable[..., PathSpec]]:
+    """The made-up rows, and a function from a penalty to the spec of its fit to them."""
     several = sums.unit.shape[-1] > sums.n_columns + 1
-    family = as_family(options.get("family", "mgaussian" if several else "gaussian"))
+    family = as_family(("mgaussian" if several else "gaussian") if family is None else family)
     if not family.quadratic:
         raise ValueError("Moments determine only gaussian and mgaussian fits.")
-    centred = inputs.flag("intercept", options.get("intercept", True))
-    rows = _program(by_fold, centred)(sums)
-    return rows, options | {"family": family, "weights": rows.weights}
+    rows = _program(by_fold, inputs.flag("intercept", options["intercept"]))(sums)
+    options |= {"family": family, "weights": rows.weights, "matrix_y": True}
 
+    def make(penalty: Any) -> PathSpec:
+        spec = make_spec(rows.X, rows.y, penalty=penalty, **options)
+        return dataclasses.replace(spec, stands_for=rows.counts)
 
-def _spec(rows: _Equivalent, lambdas: ArrayLike | None, **options: Any) -> PathSpec:
-    spec = make_spec(rows.X, rows.y, lambdas, **options, matrix_y=True)
-    return dataclasses.replace(spec, stands_for=rows.counts)
+    return rows, make
 
 
 @jax.jit
@@ -236,21 +227,18 @@ def _restore(fit: Path, sums: Sums, rows: _Equivalent) -> Path:
     )
 
 
-def path(sums: Sums, lambdas: ArrayLike | None, options: dict[str, Any]) -> Path:
-    rows, options = _prepare(sums, options, by_fold=False)
-    options.setdefault("penalty", ElasticNet(options.pop("l1_ratio", 0.5)))
-    return _restore(run_path(_spec(rows, lambdas, **options)), sums, rows)
+def path(sums: Sums, penalty: Any, **options: Any) -> Path:
+    rows, make = _prepare(sums, by_fold=False, **options)
+    return _restore(run_path(make(penalty)), sums, rows)
 
 
-def cross_validation(
-    sums: Sums, lambdas: ArrayLike | None, options: dict[str, Any]
-) -> CrossValidation:
-    if options.get("measure") is not None:
-        inputs.choice("For a fit from moments, measure", options["measure"], ["deviance", "mse"])
+def cross_validation(sums: Sums, penalty: Any, measure: Any, **options: Any) -> CrossValidation:
+    if measure is not None:
+        inputs.choice("For a fit from moments, measure", measure, ["deviance", "mse"])
     n_folds = len(sums.weight)
     if n_folds < 2 or not (inputs.any_traced(sums) or np.count_nonzero(sums.weight) > 1):
         raise ValueError("Cross-validation needs moments with rows in at least two folds.")
-    rows, options = _prepare(sums, options, by_fold=True)
+    rows, make = _prepare(sums, by_fold=True, **options)
     labels = np.repeat(np.arange(n_folds), len(rows.y) // n_folds)
 
     def restored(result: Any) -> Any:
@@ -261,9 +249,7 @@ def cross_validation(
             candidates=restored(result.candidates),
         )
 
-    penalty = options.pop("penalty", elastic_nets(options.pop("l1_ratio", 0.5)))
-    measure, make = options.pop("measure", None), functools.partial(_spec, rows, lambdas)
-    found = run_cv(functools.partial(make, **options), penalty, labels, None, measure, False)
+    found = run_cv(make, penalty, labels, None, measure, False)
     result = restored(found)
     if is_plain_call(sums, found) and np.any(_unless_lost(found, sums) != found.status):
         warn(

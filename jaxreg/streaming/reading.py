@@ -12,12 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg._core import control, inputs
+from jaxreg._core.docstrings import with_args_of
 from jaxreg._core.entry import follows_data
 from jaxreg._core.inputs import ArrayLike, aligned_empty
 from jaxreg._core.precision import in_float64, needs_float64
 from jaxreg._core.program import Program, is_plain_call
-from jaxreg._core.status import raise_if_broken
+from jaxreg._core.status import raise_if_bad
 from jaxreg.inference.arguments import responses
+from jaxreg.paths.api import fit_path
 from jaxreg.streaming.result import Moments
 from jaxreg.streaming.sums import RULES, Block, of_block
 
@@ -29,6 +31,7 @@ _LONGEST_RUN = 64  # blocks; longer running sums would lose digits in float32
 _OF_BLOCK = Program(of_block)
 
 
+@with_args_of(fit_path)
 def moments(
     X: ArrayLike,
     y: ArrayLike,
@@ -42,7 +45,6 @@ def moments(
     Args:
         X: (n, p) predictors of any length: a memory map, or whatever else can be sliced by rows.
         y: (n,) response, or (n, m) for several.
-        weights, offset: As in `elastic_net`.
         folds: For cross-validation: a count, a label from 0 for each row, or None for no folds.
             With a count k, each k consecutive rows go to different folds, from a random start.
 
@@ -235,20 +237,19 @@ def _each_block(blocks: Iterable[Block]) -> Iterator[Moments]:
         assert now is not None
         block, sums = now
         if int(sums.status):
-            _raise_for(block, number * len(block.X))
+            _raise_for(sums.status, block, number * len(block.X))
         yield Moments(sums)
 
 
-def _raise_for(block: Block, start: int) -> None:
+def _raise_for(status: Any, block: Block, start: int) -> None:
     arguments = vars(block) | {"y": block.Y}
     if block.Y.shape[1] == 1:
         arguments |= {k: arguments[k][:, 0] for k in ("y", "offset") if arguments[k] is not None}
     try:
-        raise_if_broken(RULES, arguments)
+        raise_if_bad(status, RULES, arguments)
     except ValueError as error:
         message = re.sub(r"(?<=\[)\d+", lambda row: str(start + int(row[0])), str(error), count=1)
         raise ValueError(message.replace("the first of", "the first of at least")) from None
-    raise ValueError("The data overflow this precision. Rescale them, or use float64.")
 
 
 def _total(chunks: Iterable[Columns], n_folds: int) -> Moments:

@@ -2,7 +2,8 @@
 
 import functools
 import operator
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
@@ -10,16 +11,45 @@ from jax import Array
 from jax.experimental import multihost_utils
 
 from jaxreg._core import inputs
+from jaxreg._core.docstrings import with_args_of
 from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.program import Program
 from jaxreg._core.pytree import pytree
+from jaxreg.cv import api as cv
 from jaxreg.cv.result import CrossValidation
+from jaxreg.paths import api as paths
 from jaxreg.paths.result import Path
-from jaxreg.penalties import L2
+from jaxreg.paths.spec import FamilyLike
+from jaxreg.penalties import L1, L2, BasePenalty, ElasticNet
+from jaxreg.solvers.base import Solver
 from jaxreg.streaming import fits
 from jaxreg.streaming.sums import Sums, add, select
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 _ADD = Program(add)
+_NEED_ROWS = {
+    "weights": "Give weights with the rows, when the moments are gathered.",
+    "offset": "Give the offset with the rows, when the moments are gathered.",
+    "folds": "The folds are set when the moments are gathered.",
+    "key": "The folds are set when the moments are gathered.",
+    "keep": "Held-out predictions need the rows.",
+}
+
+
+def _from_moments(*sources: Any) -> Callable[[F], F]:
+    """Explain a method's options as `sources` do, and say why it lacks those that need rows."""
+
+    def decorate(method: F) -> F:
+        @functools.wraps(method)
+        def call(*args: Any, **options: Any) -> Any:
+            for name in options.keys() & _NEED_ROWS.keys():
+                raise TypeError(f"A fit from moments takes no {name}. {_NEED_ROWS[name]}")
+            return method(*args, **options)
+
+        return cast(F, with_args_of(*sources)(call))
+
+    return decorate
 
 
 @pytree
@@ -76,33 +106,225 @@ class Moments:
         return functools.reduce(operator.add, each)
 
     def select(self, columns: Any) -> "Moments":
-        """The moments of `X[:, columns]`, for a smaller model without another pass."""
+        """The moments of `X[:, columns]`, for a smaller model without another pass.
+
+        Args:
+            columns: Positions, a mask or a slice.
+        """
         chosen = np.atleast_1d(np.arange(self.sums.n_columns)[columns])
         if chosen.ndim > 1 or not len(chosen):
             raise ValueError(f"columns must pick at least one column, as a list, not {columns!r}.")
         return Moments(select(self._usable(), chosen))
 
     def ols(self, *, intercept: bool = True) -> fits.MomentFit:
+        """`jaxreg.ols`, without what needs each row's residual.
+
+        Args:
+            intercept: Whether to fit one.
+        """
         return fits.least_squares(self._usable(), inputs.flag("intercept", intercept))
 
-    def elastic_net(self, lambdas: ArrayLike | None = None, **options: Any) -> Path:
-        return fits.path(self._usable(), lambdas, options)
+    @_from_moments(paths.fit_path)
+    def fit_path(
+        self,
+        lambdas: ArrayLike | None = None,
+        *,
+        penalty: BasePenalty = L1(),
+        family: FamilyLike | None = None,
+        penalty_factor: ArrayLike | None = None,
+        lower: ArrayLike | None = None,
+        upper: ArrayLike | None = None,
+        standardize: bool = True,
+        intercept: bool = True,
+        n_lambdas: int = 100,
+        lambda_min_ratio: ArrayLike | None = None,
+        glmnet_scaling: bool = False,
+        start: Path | ArrayLike | None = None,
+        solver: str | Solver = "auto",
+        tol: ArrayLike | None = None,
+        max_iter: int | None = None,
+    ) -> Path:
+        """`jaxreg.fit_path` on the rows that these moments are of.
 
-    def lasso(self, lambdas: ArrayLike | None = None, **options: Any) -> Path:
-        return self.elastic_net(lambdas, l1_ratio=1.0, **options)
+        Args:
+            family: "gaussian" or "mgaussian". By default the latter if there are several responses.
+        """
+        return Moments._path(**locals())
 
-    def ridge(self, lambdas: ArrayLike | None = None, **options: Any) -> Path:
-        return self.elastic_net(lambdas, penalty=L2(), **options)
+    @_from_moments(fit_path)
+    def lasso(
+        self,
+        lambdas: ArrayLike | None = None,
+        *,
+        family: FamilyLike | None = None,
+        penalty_factor: ArrayLike | None = None,
+        lower: ArrayLike | None = None,
+        upper: ArrayLike | None = None,
+        standardize: bool = True,
+        intercept: bool = True,
+        n_lambdas: int = 100,
+        lambda_min_ratio: ArrayLike | None = None,
+        glmnet_scaling: bool = False,
+        start: Path | ArrayLike | None = None,
+        solver: str | Solver = "auto",
+        tol: ArrayLike | None = None,
+        max_iter: int | None = None,
+    ) -> Path:
+        """`fit_path` with the penalty of `jaxreg.lasso`."""
+        return Moments._path(**locals(), penalty=L1())
 
-    def elastic_net_cv(self, lambdas: ArrayLike | None = None, **options: Any) -> CrossValidation:
-        """By mean squared error, on the folds that the moments were gathered in."""
-        return fits.cross_validation(self._usable(), lambdas, options)
+    @_from_moments(fit_path)
+    def ridge(
+        self,
+        lambdas: ArrayLike | None = None,
+        *,
+        family: FamilyLike | None = None,
+        penalty_factor: ArrayLike | None = None,
+        lower: ArrayLike | None = None,
+        upper: ArrayLike | None = None,
+        standardize: bool = True,
+        intercept: bool = True,
+        n_lambdas: int = 100,
+        lambda_min_ratio: ArrayLike | None = None,
+        glmnet_scaling: bool = False,
+        start: Path | ArrayLike | None = None,
+        solver: str | Solver = "auto",
+        tol: ArrayLike | None = None,
+        max_iter: int | None = None,
+    ) -> Path:
+        """`fit_path` with the penalty of `jaxreg.ridge`."""
+        return Moments._path(**locals(), penalty=L2())
 
-    def lasso_cv(self, lambdas: ArrayLike | None = None, **options: Any) -> CrossValidation:
-        return self.elastic_net_cv(lambdas, l1_ratio=1.0, **options)
+    @_from_moments(fit_path, ElasticNet)
+    def elastic_net(
+        self,
+        lambdas: ArrayLike | None = None,
+        *,
+        l1_ratio: ArrayLike = 0.5,
+        family: FamilyLike | None = None,
+        penalty_factor: ArrayLike | None = None,
+        lower: ArrayLike | None = None,
+        upper: ArrayLike | None = None,
+        standardize: bool = True,
+        intercept: bool = True,
+        n_lambdas: int = 100,
+        lambda_min_ratio: ArrayLike | None = None,
+        glmnet_scaling: bool = False,
+        start: Path | ArrayLike | None = None,
+        solver: str | Solver = "auto",
+        tol: ArrayLike | None = None,
+        max_iter: int | None = None,
+    ) -> Path:
+        """`fit_path` with the penalty of `jaxreg.elastic_net`."""
+        options = dict(locals())
+        return Moments._path(penalty=ElasticNet(options.pop("l1_ratio")), **options)
 
-    def ridge_cv(self, lambdas: ArrayLike | None = None, **options: Any) -> CrossValidation:
-        return self.elastic_net_cv(lambdas, penalty=L2(), **options)
+    @_from_moments(fit_path)
+    def fit_path_cv(
+        self,
+        lambdas: ArrayLike | None = None,
+        *,
+        penalty: BasePenalty | Sequence[BasePenalty] = L1(),
+        measure: str | None = None,
+        family: FamilyLike | None = None,
+        penalty_factor: ArrayLike | None = None,
+        lower: ArrayLike | None = None,
+        upper: ArrayLike | None = None,
+        standardize: bool = True,
+        intercept: bool = True,
+        n_lambdas: int = 100,
+        lambda_min_ratio: ArrayLike | None = None,
+        glmnet_scaling: bool = False,
+        start: Path | ArrayLike | None = None,
+        solver: str | Solver = "auto",
+        tol: ArrayLike | None = None,
+        max_iter: int | None = None,
+    ) -> CrossValidation:
+        """`jaxreg.fit_path_cv` on the folds that the moments were gathered in.
+
+        Args:
+            penalty: One of `jaxreg.penalties` or a `BasePenalty` of your own. A list tries each,
+                and returns the best.
+            measure: "deviance" (the default) or "mse". Both are mean squared errors.
+        """
+        return Moments._cv(**locals())
+
+    @_from_moments(fit_path_cv)
+    def lasso_cv(
+        self,
+        lambdas: ArrayLike | None = None,
+        *,
+        measure: str | None = None,
+        family: FamilyLike | None = None,
+        penalty_factor: ArrayLike | None = None,
+        lower: ArrayLike | None = None,
+        upper: ArrayLike | None = None,
+        standardize: bool = True,
+        intercept: bool = True,
+        n_lambdas: int = 100,
+        lambda_min_ratio: ArrayLike | None = None,
+        glmnet_scaling: bool = False,
+        start: Path | ArrayLike | None = None,
+        solver: str | Solver = "auto",
+        tol: ArrayLike | None = None,
+        max_iter: int | None = None,
+    ) -> CrossValidation:
+        """`fit_path_cv` for `lasso`."""
+        return Moments._cv(**locals(), penalty=L1())
+
+    @_from_moments(fit_path_cv)
+    def ridge_cv(
+        self,
+        lambdas: ArrayLike | None = None,
+        *,
+        measure: str | None = None,
+        family: FamilyLike | None = None,
+        penalty_factor: ArrayLike | None = None,
+        lower: ArrayLike | None = None,
+        upper: ArrayLike | None = None,
+        standardize: bool = True,
+        intercept: bool = True,
+        n_lambdas: int = 100,
+        lambda_min_ratio: ArrayLike | None = None,
+        glmnet_scaling: bool = False,
+        start: Path | ArrayLike | None = None,
+        solver: str | Solver = "auto",
+        tol: ArrayLike | None = None,
+        max_iter: int | None = None,
+    ) -> CrossValidation:
+        """`fit_path_cv` for `ridge`."""
+        return Moments._cv(**locals(), penalty=L2())
+
+    @_from_moments(fit_path_cv, cv.elastic_net_cv)
+    def elastic_net_cv(
+        self,
+        lambdas: ArrayLike | None = None,
+        *,
+        l1_ratio: ArrayLike = 0.5,
+        measure: str | None = None,
+        family: FamilyLike | None = None,
+        penalty_factor: ArrayLike | None = None,
+        lower: ArrayLike | None = None,
+        upper: ArrayLike | None = None,
+        standardize: bool = True,
+        intercept: bool = True,
+        n_lambdas: int = 100,
+        lambda_min_ratio: ArrayLike | None = None,
+        glmnet_scaling: bool = False,
+        start: Path | ArrayLike | None = None,
+        solver: str | Solver = "auto",
+        tol: ArrayLike | None = None,
+        max_iter: int | None = None,
+    ) -> CrossValidation:
+        """`fit_path_cv` for `elastic_net`."""
+        options = dict(locals())
+        return Moments._cv(penalty=cv.elastic_nets(options.pop("l1_ratio")), **options)
+
+    def _path(self, **options: Any) -> Path:
+        return fits.path(self._usable(), **options)
+
+    def _cv(self, **options: Any) -> CrossValidation:
+        return fits.cross_validation(self._usable(), **options)
 
     def _usable(self) -> Sums:
         if self.status.ndim:

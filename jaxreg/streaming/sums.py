@@ -1,4 +1,8 @@
-"""The sums that least squares needs of [X, Y]: how a block of rows gives them, and how they add."""
+"""The sums that least squares needs of [X, Y]: how a block of rows gives them, and how they add.
+
+Centred sums are pooled as in Chan, Golub and LeVeque (1983), and their triangular roots as in the
+tall-skinny QR of Demmel, Grigori, Hoemmen and Langou (2012).
+"""
 
 import dataclasses
 import functools
@@ -152,9 +156,8 @@ def _root(data: Data, rows: Rows, whole: CentredMoments) -> Array:
     matrix, norms = correlations(whole.scatter)
     lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
     identity = jnp.eye(len(lower), dtype=lower.dtype)
-    inflation = (lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True) ** 2).sum(
-        0
-    )
+    inverse = lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
+    inflation = (inverse**2).sum(0)
     reliable = inflation.max() < (1e4 if lower.dtype == jnp.float64 else 1e2)
     shrink = 1 / power_of_two(data.size)
 
