@@ -80,7 +80,7 @@ _LAZY = {
     **dict.fromkeys(["OLSRegressor", "GLMRegressor", "GLMClassifier"], "sklearn.unpenalised"),
     **{
         f"{penalty}{task}{suffix}": module
-        for penalty in ("Lasso", "Ridge", "ElasticNet")
+        for penalty in ("Lasso", "Ridge", "ElasticNet", "Penalised")
         for task in ("Regressor", "Classifier")
         for suffix, module in [("", "sklearn.penalised"), ("CV", "sklearn.cross_validated")]
     },
@@ -121,6 +121,8 @@ if TYPE_CHECKING:
         ElasticNetRegressorCV as ElasticNetRegressorCV,
         LassoClassifierCV as LassoClassifierCV,
         LassoRegressorCV as LassoRegressorCV,
+        PenalisedClassifierCV as PenalisedClassifierCV,
+        PenalisedRegressorCV as PenalisedRegressorCV,
         RidgeClassifierCV as RidgeClassifierCV,
         RidgeRegressorCV as RidgeRegressorCV,
     )
@@ -129,6 +131,8 @@ if TYPE_CHECKING:
         ElasticNetRegressor as ElasticNetRegressor,
         LassoClassifier as LassoClassifier,
         LassoRegressor as LassoRegressor,
+        PenalisedClassifier as PenalisedClassifier,
+        PenalisedRegressor as PenalisedRegressor,
         RidgeClassifier as RidgeClassifier,
         RidgeRegressor as RidgeRegressor,
     )

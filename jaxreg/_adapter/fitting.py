@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxreg._adapter.folds import Padded, can_be_padded
@@ -18,7 +19,7 @@ from jaxreg.inference.glm import glm
 from jaxreg.inference.ols import ols
 from jaxreg.paths.api import fit_path
 from jaxreg.paths.result import Path
-from jaxreg.penalties import L2
+from jaxreg.penalties import L2, BasePenalty
 
 PER_COLUMN = {"penalty_factor": 1.0, "lower": -np.inf, "upper": np.inf}  # and their defaults
 RIDGE: dict[str, Any] = {"l1_ratio": 0.0, "_ridge": True}
@@ -37,7 +38,15 @@ def maximum_likelihood(sample: Sample, intercept: bool, dispersion: Any = None) 
 
 
 def may_pad_columns(options: Mapping[str, Any]) -> bool:
-    return not any(np.ndim(options.get(name, 0)) for name in PER_COLUMN)
+    given = options.get("penalty")
+    for penalty in given if isinstance(given, list | tuple) else [given]:
+        if isinstance(penalty, BasePenalty) and penalty.blocks() is not None:
+            return False
+    by_column = jax.tree.leaves([given, options.get("start")])
+    return (
+        not any(map(np.ndim, [*by_column, *(options.get(name, 0) for name in PER_COLUMN)]))
+        and options.get("start") is None
+    )
 
 
 def path(sample: Sample, lambdas: Any, options: dict[str, Any]) -> Path:

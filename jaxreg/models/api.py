@@ -12,8 +12,9 @@ from jaxreg.formula.design import Design, model_matrix
 from jaxreg.formula.values import as_factor
 from jaxreg.models.generalized import GeneralizedLinearModel
 from jaxreg.models.linear import LinearModel
-from jaxreg.models.penalised import CrossValidatedModel, PathModel
+from jaxreg.models.penalised import CrossValidatedModel, PathModel, PenalisedModel
 from jaxreg.models.unpenalised import UnpenalisedModel
+from jaxreg.penalties import L1
 
 _OF_THE_DESIGN = ("family", "weights", "offset", "subset")
 
@@ -104,3 +105,19 @@ def lasso_cv(formula: str, data: Any, lambdas: Any = None, **options: Any) -> Cr
 
 def ridge_cv(formula: str, data: Any, lambdas: Any = None, **options: Any) -> CrossValidatedModel:
     return elastic_net_cv(formula, data, lambdas, **RIDGE, **options)
+
+
+def _with_penalty(options: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(start := options.get("start"), PenalisedModel):
+        options["start"] = start._solved(None)
+    return {"penalty": L1()} | options
+
+
+def fit_path(formula: str, data: Any, lambdas: Any = None, **options: Any) -> PathModel:
+    return elastic_net(formula, data, lambdas, **_with_penalty(options))
+
+
+def fit_path_cv(
+    formula: str, data: Any, lambdas: Any = None, **options: Any
+) -> CrossValidatedModel:
+    return elastic_net_cv(formula, data, lambdas, **_with_penalty(options))

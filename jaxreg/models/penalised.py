@@ -152,7 +152,9 @@ class PathModel(PenalisedModel):
         return summaries.path_table(self._path)
 
     def summary(self) -> Summary:
-        return summaries.path_summary(self._path, self.naming, self.l1_ratio)
+        return summaries.path_summary(
+            self._path, self.naming, self._options.get("penalty", self.l1_ratio)
+        )
 
     plot = PenalisedModel.plot_path
 
@@ -169,6 +171,8 @@ class CrossValidatedModel(PenalisedModel):
         with design.naming_positions():
             self._result = fitting.cross_validation(self._sample(), lambdas, folds, self._options)
         self._options["l1_ratio"] = self._result.l1_ratio
+        if isinstance(penalties := self._options.get("penalty"), list | tuple):
+            self._options["penalty"] = penalties[int(self._result.index_penalty or 0)]
         for name in _OF_CROSS_VALIDATION:
             self._options.pop(name, None)
 
@@ -213,7 +217,7 @@ class CrossValidatedModel(PenalisedModel):
         return pd.Series(values, index, name="held_out")
 
     def summary(self) -> Summary:
-        return summaries.cv_summary(self._result, self.naming)
+        return summaries.cv_summary(self._result, self.naming, self._options.get("penalty"))
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The held-out score against log lambda, with error bars and both chosen lambdas."""

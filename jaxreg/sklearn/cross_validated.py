@@ -10,7 +10,7 @@ from jaxreg._adapter import fitting, padding
 from jaxreg._adapter.lazy import load
 from jaxreg._core import inputs
 from jaxreg.sklearn.base import estimator
-from jaxreg.sklearn.penalised import Penalised, PenalisedClassifier, PenalisedRegressor
+from jaxreg.sklearn.penalised import Penalised, _Classifier, _Regressor
 from jaxreg.sklearn.splitters import as_scheme
 
 if TYPE_CHECKING:
@@ -61,7 +61,9 @@ class _CrossValidated(Penalised):
         """Both chosen lambdas, with their scores and coefficients."""
         self._require_one_response()
         naming = self._naming()
-        return load("summary.penalised", "cv_summary")(self._result, naming)
+        if isinstance(penalty := self._options().get("penalty"), list | tuple):
+            penalty = penalty[int(self._result.index_penalty or 0)]
+        return load("summary.penalised", "cv_summary")(self._result, naming, penalty)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The held-out score against log lambda, with error bars and both chosen lambdas."""
@@ -85,7 +87,7 @@ class _CrossValidated(Penalised):
 
 
 @estimator
-class ElasticNetRegressorCV(PenalisedRegressor, _CrossValidated):
+class ElasticNetRegressorCV(_Regressor, _CrossValidated):
     """`jaxreg.elastic_net_cv`, which predicts at the lambda that `rule` chooses: `lam_`.
 
     `cv` is a number of shuffled folds, one of jaxreg's schemes, or one of scikit-learn's splitters.
@@ -96,14 +98,14 @@ class ElasticNetRegressorCV(PenalisedRegressor, _CrossValidated):
 
 
 @estimator
-class LassoRegressorCV(PenalisedRegressor, _CrossValidated):
+class LassoRegressorCV(_Regressor, _CrossValidated):
     """`ElasticNetRegressorCV` with `l1_ratio=1`."""
 
     l1_ratio: ClassVar[float] = 1.0
 
 
 @estimator
-class RidgeRegressorCV(PenalisedRegressor, _CrossValidated):
+class RidgeRegressorCV(_Regressor, _CrossValidated):
     """`ElasticNetRegressorCV` for `jaxreg.ridge_cv`. `cv=jaxreg.LeaveOneOut()` takes one fit."""
 
     l1_ratio: ClassVar[float] = 0.0
@@ -111,21 +113,35 @@ class RidgeRegressorCV(PenalisedRegressor, _CrossValidated):
 
 
 @estimator
-class ElasticNetClassifierCV(PenalisedClassifier, _CrossValidated):
+class ElasticNetClassifierCV(_Classifier, _CrossValidated):
     """`ElasticNetClassifier` with the parameters of `ElasticNetRegressorCV`."""
 
     l1_ratio: Any = 0.5
 
 
 @estimator
-class LassoClassifierCV(PenalisedClassifier, _CrossValidated):
+class LassoClassifierCV(_Classifier, _CrossValidated):
     """`ElasticNetClassifierCV` with `l1_ratio=1`."""
 
     l1_ratio: ClassVar[float] = 1.0
 
 
 @estimator
-class RidgeClassifierCV(PenalisedClassifier, _CrossValidated):
+class RidgeClassifierCV(_Classifier, _CrossValidated):
     """`ElasticNetClassifierCV` with `l1_ratio=0`."""
 
     l1_ratio: ClassVar[float] = 0.0
+
+
+@estimator
+class PenalisedRegressorCV(_Regressor, _CrossValidated):
+    """`jaxreg.fit_path_cv` with any `penalty`; by default the lasso."""
+
+    penalty: Any = None
+
+
+@estimator
+class PenalisedClassifierCV(_Classifier, _CrossValidated):
+    """`jaxreg.fit_path_cv` with any `penalty`; by default the lasso."""
+
+    penalty: Any = None

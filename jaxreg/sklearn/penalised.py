@@ -11,6 +11,7 @@ from jaxreg._adapter.lazy import load
 from jaxreg._core import inputs
 from jaxreg._core.status import Status
 from jaxreg.paths.result import Path
+from jaxreg.penalties import L1
 from jaxreg.sklearn.base import Classifier, LinearEstimator, Regressor, estimator
 
 if TYPE_CHECKING:
@@ -41,7 +42,8 @@ class Penalised(LinearEstimator):
         return fitting.may_pad_columns(vars(self))
 
     def _options(self) -> dict[str, Any]:
-        options = {name: getattr(self, name) for name in _SHARED}
+        options = {name: getattr(self, name) for name in _SHARED if hasattr(self, name)}
+        options |= {"penalty": self.penalty or L1()} if hasattr(self, "penalty") else {}
         options |= {"intercept": self.fit_intercept, "max_iter": self.max_steps}
         return options | RIDGE if self._is_ridge else options
 
@@ -68,36 +70,38 @@ class _AtOneLambda(Penalised):
         """The deviance explained, and the coefficients by name."""
         self._require_one_response()
         naming = self._naming()
-        return load("summary.penalised", "path_summary")(self._path, naming, self.l1_ratio)
+        return load("summary.penalised", "path_summary")(
+            self._path, naming, self._options().get("penalty") or self.l1_ratio
+        )
 
 
 @estimator
-class PenalisedRegressor(Regressor):
+class _Regressor(Regressor):
     family: Any = "gaussian"
 
 
 @estimator
-class PenalisedClassifier(Classifier):
+class _Classifier(Classifier):
     class_weight: Any = None
     grouped: bool = False
 
 
 @estimator
-class ElasticNetRegressor(PenalisedRegressor, _AtOneLambda):
+class ElasticNetRegressor(_Regressor, _AtOneLambda):
     """`jaxreg.elastic_net` at the penalty `lam`, which unstandardised is scikit-learn's alpha."""
 
     l1_ratio: float = 0.5
 
 
 @estimator
-class LassoRegressor(PenalisedRegressor, _AtOneLambda):
+class LassoRegressor(_Regressor, _AtOneLambda):
     """`ElasticNetRegressor` with `l1_ratio=1`."""
 
     l1_ratio: ClassVar[float] = 1.0
 
 
 @estimator
-class RidgeRegressor(PenalisedRegressor, _AtOneLambda):
+class RidgeRegressor(_Regressor, _AtOneLambda):
     """`jaxreg.ridge` at the penalty `lam`. scikit-learn's `Ridge` has alpha = n `lam`."""
 
     l1_ratio: ClassVar[float] = 0.0
@@ -105,7 +109,7 @@ class RidgeRegressor(PenalisedRegressor, _AtOneLambda):
 
 
 @estimator
-class ElasticNetClassifier(PenalisedClassifier, _AtOneLambda):
+class ElasticNetClassifier(_Classifier, _AtOneLambda):
     """Logistic or multinomial elastic net at the penalty `lam`, which is 1 / (n C).
 
     With `grouped`, a column is in the model for all classes or for none.
@@ -115,14 +119,28 @@ class ElasticNetClassifier(PenalisedClassifier, _AtOneLambda):
 
 
 @estimator
-class LassoClassifier(PenalisedClassifier, _AtOneLambda):
+class LassoClassifier(_Classifier, _AtOneLambda):
     """`ElasticNetClassifier` with `l1_ratio=1`."""
 
     l1_ratio: ClassVar[float] = 1.0
 
 
 @estimator
-class RidgeClassifier(PenalisedClassifier, _AtOneLambda):
+class RidgeClassifier(_Classifier, _AtOneLambda):
     """`ElasticNetClassifier` with `l1_ratio=0`. Unlike scikit-learn's, its loss is logistic."""
 
     l1_ratio: ClassVar[float] = 0.0
+
+
+@estimator
+class PenalisedRegressor(_Regressor, _AtOneLambda):
+    """`jaxreg.fit_path` with any `penalty`; by default the lasso."""
+
+    penalty: Any = None
+
+
+@estimator
+class PenalisedClassifier(_Classifier, _AtOneLambda):
+    """`jaxreg.fit_path` with any `penalty`; by default the lasso."""
+
+    penalty: Any = None

@@ -9,6 +9,7 @@ from jaxreg._adapter import fitting
 from jaxreg._core.status import Status
 from jaxreg.cv.result import CrossValidation
 from jaxreg.paths.result import Path, RidgePath
+from jaxreg.penalties import L1, L2, BasePenalty, ElasticNet
 from jaxreg.summary.naming import Naming, family_name, marked
 from jaxreg.summary.numbers import aligned, number
 from jaxreg.summary.report import Alert, Summary, Table, trouble
@@ -77,8 +78,15 @@ def coefficients(path: Path, naming: Naming) -> pd.Series | pd.DataFrame:
 
 
 def _heading(path: Path, naming: Naming, l1_ratio: Any, suffix: str = "") -> list[str]:
-    name = {0.0: "Ridge", 1.0: "Lasso"}.get(ratio := float(l1_ratio), "Elastic net")
-    details = family_name(path.family) + (f", l1_ratio = {ratio:g}" if 0 < ratio < 1 else "")
+    if isinstance(l1_ratio, BasePenalty) and not isinstance(l1_ratio, L1 | L2 | ElasticNet):
+        name, fields = type(l1_ratio).__name__, vars(l1_ratio)
+    else:
+        ratio = float(getattr(l1_ratio, "l1_ratio", l1_ratio))
+        name = {0.0: "Ridge", 1.0: "Lasso"}.get(ratio, "Elastic net")
+        fields = {"l1_ratio": ratio} if 0 < ratio < 1 else {}
+    details = family_name(path.family) + "".join(
+        f", {k} = {x:g}" for k, x in fields.items() if not np.ndim(x)
+    )
     size = f"{naming.n:,} observations, {len(naming.columns):,} columns"
     return [*naming.heading(f"{name}{suffix} ({details})"), size, *naming.dropped]
 
@@ -134,8 +142,8 @@ def grid_note(result: Any) -> str:
     return "The score is still improving at the least lambda tried." * bool(result.still_improving)
 
 
-def cv_summary(result: CrossValidation, naming: Naming) -> Summary:
-    heading = _heading(result.path, naming, result.l1_ratio, ", cross-validated")
+def cv_summary(result: CrossValidation, naming: Naming, penalty: Any = None) -> Summary:
+    heading = _heading(result.path, naming, penalty or result.l1_ratio, ", cross-validated")
     heading.append(f"Measure: {measure_name(result)}")
     if result.index_min >= result.lambdas.size:
         return Summary(heading, _alert(result.status))
