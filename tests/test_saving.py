@@ -245,8 +245,9 @@ def test_a_failed_save_leaves_the_old_file(file, monkeypatch):
 
 
 SAVE_AND_WAIT = """
-import os, runpy, sys
-with runpy.run_path(sys.argv[1])["replacing"](sys.argv[2]) as file:
+import os, sys
+from jaxreg.io.archive import replacing
+with replacing(sys.argv[1]) as file:
     os.write(file.fileno(), b"half")
     print(flush=True)
     sys.stdin.read()
@@ -260,7 +261,7 @@ def test_the_next_save_clears_up_after_a_killed_one_but_not_a_running_one(file, 
         jaxreg.save(file, 1)
         return {each.name for each in file.parent.iterdir()} - {file.name}
 
-    command = [sys.executable, "-c", SAVE_AND_WAIT, archive.__file__, file.with_name("other")]
+    command = [sys.executable, "-c", SAVE_AND_WAIT, file.with_name("other")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         assert len(names_after_a_save()) == 1

@@ -20,6 +20,16 @@ import numpy as np
 from jaxreg.io.catalogue import Mismatch
 from jaxreg.io.description import MANIFEST, VERSION, Reader, Writer
 
+if sys.platform != "win32":
+    import fcntl
+
+# Locks may not reach other machines that share the folder, so a draft says whose it is.
+_HOST = hashlib.sha256(platform.node().encode()).hexdigest()[:8]
+_is_draft = re.compile(r"\.jaxreg-[0-9a-f]{16}\.tmp").fullmatch
+_LONGEST_PAUSE = 24 * 3600  # seconds without a write, after which any save has surely died
+_SHARE_OF_TIME = 0.01  # that goes on listing a folder, however many files it holds
+_next_search: dict[Path, float] = {}
+
 
 def save(path: str | os.PathLike[str], result: Any) -> None:
     """Write `result` to one .npz file, at exactly `path`.
@@ -100,17 +110,6 @@ def _reading(path: str | os.PathLike[str]) -> Iterator[None]:
         raise ValueError(
             f"{path} is damaged, or was not written by jaxreg.save: {error}."
         ) from error
-
-
-if sys.platform != "win32":
-    import fcntl
-
-# Locks may not reach other machines that share the folder, so a draft says whose it is.
-_HOST = hashlib.sha256(platform.node().encode()).hexdigest()[:8]
-_is_draft = re.compile(r"\.jaxreg-[0-9a-f]{16}\.tmp").fullmatch
-_LONGEST_PAUSE = 24 * 3600  # seconds without a write, after which any save has surely died
-_SHARE_OF_TIME = 0.01  # that goes on listing a folder, however many files it holds
-_next_search: dict[Path, float] = {}
 
 
 @contextlib.contextmanager

@@ -20,6 +20,13 @@ VERSION = 2  # the first that has models
 # Types that NumPy's format lacks are stored as their bits.
 EXTRA_DTYPES = {"bfloat16": np.dtype(jnp.bfloat16)}
 
+_FROM_TEXT: dict[str, Callable[[str], Any]] = {
+    "float": float,
+    "bytes": bytes.fromhex,
+    "date": datetime.date.fromisoformat,
+    "datetime": datetime.datetime.fromisoformat,
+}
+
 
 class Writer:
     """`describe` a value, then read `arrays`. `where` lists the keys that lead to a value."""
@@ -137,14 +144,6 @@ class Writer:
 
 def _place(where: tuple[Any, ...]) -> str:
     return ".".join(map(str, ("result", *where)))
-
-
-_FROM_TEXT: dict[str, Callable[[str], Any]] = {
-    "float": float,
-    "bytes": bytes.fromhex,
-    "date": datetime.date.fromisoformat,
-    "datetime": datetime.datetime.fromisoformat,
-}
 
 
 class Reader:

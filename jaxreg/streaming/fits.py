@@ -31,6 +31,8 @@ from jaxreg.paths.result import Path
 from jaxreg.paths.spec import PathSpec, RowCounts, make_spec
 from jaxreg.streaming.sums import Sums, correlations
 
+_LEAST_SHARE = 1e-4
+
 
 @pytree
 class MomentFit(LinearFit):
@@ -116,9 +118,6 @@ def least_squares(sums: Sums, intercept: bool) -> MomentFit:
     if not inputs.is_traced(result.status) and np.asarray(result.status).max() < Status.BAD_X:
         check_status(result.status, advice=ADVICE)
     return result
-
-
-_LEAST_SHARE = 1e-4
 
 
 class _Equivalent(NamedTuple):
