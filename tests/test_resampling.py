@@ -1,5 +1,7 @@
 """The bootstrap, selection frequencies, stability selection and the debiased lasso."""
 
+import types
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -88,6 +90,17 @@ def test_a_bootstrap_wraps_no_long_integer_and_squares_no_large_number():
         traced = jax.jit(lambda y: jaxreg.bootstrap(first, times, y, draws=20))(y)
         assert_allclose(plain.estimate, 1e15 * times[:, 0].mean(), rtol=1e-12)
         assert_allclose([traced.estimate, traced.se], [plain.estimate, plain.se], rtol=1e-3)
+
+
+def test_failed_resamples_are_counted_in_a_warning():
+    def fragile(X, y, weights):
+        lacks_a_row = counts(X, y, weights)[0] == 0
+        status = jnp.where(lacks_a_row, jaxreg.Status.SEPARATED, jaxreg.Status.OK)
+        return types.SimpleNamespace(coef=jnp.ones(1), status=status)
+
+    with pytest.warns(jaxreg.ConvergenceWarning, match="no finite optimum") as caught:
+        result = jaxreg.bootstrap(fragile, X, y, draws=50)
+    assert f"in {np.count_nonzero(result.status)} of 50 resamples" in str(caught[0].message)
 
 
 def test_resamples_without_a_value_are_counted_and_left_out():

@@ -11,6 +11,7 @@ from jaxreg.cv.schemes import (
     Labels,
     LeaveOneOut,
     LeaveQOut,
+    Scheme,
 )
 
 __all__ = [
@@ -27,15 +28,4 @@ __all__ = [
     "lasso_cv",
     "ridge_cv",
 ]
-publish(
-    globals(),
-    as_they_are={
-        "ForwardInTime",
-        "GroupKFold",
-        "HoldOut",
-        "KFold",
-        "Labels",
-        "LeaveOneOut",
-        "LeaveQOut",
-    },
-)
+publish(globals(), as_they_are={scheme.__name__ for scheme in Scheme.__subclasses__()})

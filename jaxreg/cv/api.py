@@ -14,7 +14,7 @@ from jaxreg._core.docstrings import with_args_of
 from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.program import Program
 from jaxreg.cv.driver import cross_validate
-from jaxreg.cv.measures import Measure, check_measure, higher_is_better
+from jaxreg.cv.measures import Measure, as_loss, check_measure
 from jaxreg.cv.result import CrossValidation
 from jaxreg.cv.schemes import LeaveOneOut, Scheme, as_scheme
 from jaxreg.cv.scoring import Plan
@@ -71,7 +71,7 @@ def _best_candidate(results: list[CrossValidation]) -> CrossValidation:
         each = jax.vmap(_best_candidate, in_axes=-1, out_axes=-1)
         return as_responses(each(as_responses(results, False)))
     stacked = jax.tree.map(lambda *values: jnp.stack(values), *map(_with_plain_path, results))
-    losses = -stacked.mean if higher_is_better(stacked.measure) else stacked.mean
+    losses = as_loss(stacked.measure, stacked.mean)
     least = jnp.where(jnp.isfinite(losses), losses, jnp.inf).reshape(len(results), -1).min(1)
     best = jax.tree.map(lambda values: values[least.argmin()], stacked)
     return dataclasses.replace(

@@ -34,7 +34,7 @@ def auc(score: Array, y: Array, weights: Array) -> Array:
 
 
 def concordance(score: Array, y: Array, weights: Array, strata: Array | None) -> Array:
-    """Harrell's C: how often an event scores higher than a row still at risk after it.
+    """How often an event scores higher than a row still at risk after it (Harrell et al., 1982).
 
     Times are replaced by ranks. Any two ranks first differ in one binary digit, so counting pairs
     digit by digit takes O(n log^2 n) rather than n^2 operations.
@@ -103,6 +103,11 @@ def check_measure(measure: Any, family: Family) -> Measure:
 
 def higher_is_better(measure: Measure) -> bool:
     return measure in ("auc", "concordance")
+
+
+def as_loss(measure: Measure, score: Any) -> Any:
+    """`score`, turned so that less is better."""
+    return -score if higher_is_better(measure) else score
 
 
 def is_by_row(measure: Measure, family: Family) -> bool:

@@ -1,17 +1,33 @@
 """The result of a cross-validation."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxreg._core import inputs
+from jaxreg._core.docstrings import with_args_of
 from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.pytree import pytree, static
-from jaxreg.cv.measures import Measure, higher_is_better
+from jaxreg.cv.measures import Measure, as_loss
 from jaxreg.paths.result import Path
 from jaxreg.paths.run import still_improving
+
+RuleName: TypeAlias = Literal["min", "1se"]
+Scale: TypeAlias = Literal["link", "response", "class"]
+
+
+def wants_minimum(rule: str) -> bool:
+    """Whether `rule` asks for the best score, and not the simplest fit near it."""
+    return inputs.choice("rule", rule, ["min", "1se"]) == "min"
+
+
+def improves_at_end(lambdas: Any, loss: Any) -> np.ndarray:
+    """`still_improving` for a saved result that lacks the field. Its lambdas have any order."""
+    lambdas, loss = np.broadcast_arrays(lambdas, loss)
+    falling = np.argsort(-lambdas)
+    lambdas, loss = (np.take_along_axis(x, falling, -1) for x in (lambdas, loss))
+    return np.asarray(still_improving(lambdas, loss))
 
 
 @pytree
@@ -40,45 +56,32 @@ class CrossValidation:
 
     def __post_init__(self) -> None:
         if self.still_improving is None:  # from a file that lacks the field
-            lambdas, mean = np.asarray(self.lambdas), np.asarray(self.mean)
-            if not self.path.has_lambda_axis:
-                lambdas, mean = lambdas[..., None], mean[..., None]
-            falling = np.argsort(-lambdas)
-            loss = np.take_along_axis(
-                -mean if higher_is_better(self.measure) else mean, falling, -1
-            )
-            found = still_improving(np.take_along_axis(lambdas, falling, -1), loss)
-            vars(self)["still_improving"] = np.asarray(found)
+            given = self.lambdas, as_loss(self.measure, np.asarray(self.mean))
+            along = ... if self.path.has_lambda_axis else (..., None)
+            vars(self)["still_improving"] = improves_at_end(*(np.asarray(x)[along] for x in given))
 
     @property
     def lambdas(self) -> Array:
         return self.path.lambdas
 
-    def best(self, rule: Literal["min", "1se"] = "min") -> Path:
-        """The fit to all rows at `lambda_min` or `lambda_1se`."""
-        index = (
-            self.index_min
-            if inputs.choice("rule", rule, ["min", "1se"]) == "min"
-            else self.index_1se
-        )
+    def best(self, rule: RuleName = "min") -> Path:
+        """The fit to all rows at `lambda_min` or `lambda_1se`.
+
+        Args:
+            rule: "min" is the fit with the best mean score, and "1se" the simplest within one
+                standard error of it.
+        """
+        index = self.index_min if wants_minimum(rule) else self.index_1se
         return self.path.at(index) if self.path.has_lambda_axis else self.path
 
+    @with_args_of(best, Path.predict)
     def predict(
-        self, X: ArrayLike, *, rule: Literal["min", "1se"] = "min", **options: Any
+        self,
+        X: ArrayLike,
+        *,
+        rule: RuleName = "min",
+        offset: ArrayLike | None = None,
+        scale: Scale = "link",
     ) -> Array:
         """`Path.predict` at `lambda_min` or `lambda_1se`."""
-        return self.best(rule).predict(X, **options)
-
-
-def choose(lambdas: Array, mean: Array, se: Array) -> tuple[Array, Array]:
-    """The positions of `lambda_min` and `lambda_1se`; len(lambdas) if no mean is finite."""
-    usable = jnp.isfinite(mean)
-
-    def largest(candidates: Array) -> Array:
-        index = jnp.argmax(jnp.where(candidates, lambdas, -1)).astype(jnp.int32)
-        return jnp.where(candidates.any(), index, len(lambdas))
-
-    least = jnp.where(usable, mean, jnp.inf).min()
-    best = largest(usable & (mean == least))
-    margin = jnp.nan_to_num(se[best], nan=0.0)
-    return best, largest(usable & (mean <= least + margin))
+        return self.best(rule).predict(X, offset=offset, scale=scale)

@@ -32,7 +32,10 @@ class Scheme(abc.ABC):
     ) -> list[tuple[np.ndarray, np.ndarray]]:
         """The training rows and the held-out rows of each split, as cross-validation uses them.
 
-        `classes` is the class or event of each row, for the families whose folds are stratified.
+        Args:
+            n: The number of rows.
+            key: A JAX random key for the shuffle.
+            classes: (n,) each row's class or event, for the families whose folds are stratified.
         """
         splits = self.layout(n, key, None if classes is None else np.asarray(classes))
         order, pairs = np.asarray(splits.order), []
@@ -74,17 +77,24 @@ def partition_of(order: Any, edges: np.ndarray, typical: int) -> Splits:
     return splits_of(order, _runs(edges), edges=edges if few else None, typical=typical)
 
 
+def random_key(key: Any) -> Array:
+    """Without a key, the draws are the same in every call."""
+    if key is None:
+        return jax.random.key(0)
+    if isinstance(key, Array | np.ndarray) and key.dtype == np.uint32 and key.ndim == 1:
+        return jax.random.wrap_key_data(jnp.asarray(key))
+    if not isinstance(key, Array) or not jnp.issubdtype(key.dtype, jax.dtypes.prng_key) or key.ndim:
+        raise TypeError(f"key must be a JAX random key such as jax.random.key(0), not {key!r}.")
+    return key
+
+
 def _shuffles(n: int, repeats: int, key: Array | None) -> Any:
     """`repeats` permutations of the rows, end to end."""
     if key is None:
         # NumPy guarantees this generator's stream, so the default folds never change.
         generator = np.random.RandomState(0)
         return np.concatenate([generator.permutation(n) for _ in range(repeats)])
-    is_key = isinstance(key, Array | np.ndarray) and (
-        jnp.issubdtype(key.dtype, jax.dtypes.prng_key) or key.dtype == np.uint32
-    )
-    if not is_key:
-        raise TypeError(f"key must be a JAX random key such as jax.random.key(0), not {key!r}.")
+    key = random_key(key)
     rows = np.broadcast_to(np.arange(n, dtype=np.int32), (repeats, n))
     return jax.random.permutation(key, rows, axis=1, independent=True).ravel()
 
@@ -107,9 +117,12 @@ def _stratified(order: Any, classes: Any, deal: np.ndarray) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class KFold(Scheme):
-    """k shuffled folds of equal size, drawn afresh `repeats` times.
+    """Shuffled folds of equal size.
 
-    With `stratify`, classes or events are spread evenly over the folds.
+    Args:
+        k: The number of folds.
+        repeats: How many times they are drawn afresh.
+        stratify: Whether to spread classes or events evenly over them.
     """
 
     k: int = 10
@@ -134,7 +147,12 @@ class KFold(Scheme):
 
 @dataclasses.dataclass(frozen=True)
 class HoldOut(Scheme):
-    """One split that holds out a random `fraction` of the rows, and of each class or event."""
+    """One random split.
+
+    Args:
+        fraction: The share of the rows to hold out.
+        stratify: Whether to hold out that share of each class or event.
+    """
 
     fraction: float = 0.25
     stratify: bool = True
@@ -166,7 +184,12 @@ class LeaveOneOut(Scheme):
 
 @dataclasses.dataclass(frozen=True)
 class LeaveQOut(Scheme):
-    """Hold out every set of q rows, or only `draws` sets at random."""
+    """Hold out every set of q rows in turn.
+
+    Args:
+        q: The size of the sets.
+        draws: Take only so many sets, at random.
+    """
 
     q: int
     draws: int | None = None
@@ -199,7 +222,11 @@ class LeaveQOut(Scheme):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Labels(Scheme):
-    """Rows with the same label form a fold. Passing the labels as `folds` means the same."""
+    """Folds of your own. Passing the labels as `folds` means the same.
+
+    Args:
+        labels: (n,) rows with the same label form a fold.
+    """
 
     labels: ArrayLike
 
@@ -234,7 +261,12 @@ def _traced_partition(labels: Array) -> Splits:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class GroupKFold(Scheme):
-    """k folds of like size that never split a group. `groups` has one label of any type per row."""
+    """Folds of like size that never split a group.
+
+    Args:
+        groups: (n,) a label of any type for each row.
+        k: The number of folds.
+    """
 
     groups: ArrayLike
     k: int = 10
@@ -266,7 +298,10 @@ class GroupKFold(Scheme):
 class ForwardInTime(Scheme):
     """For rows in time order: cut them into k + 1 spans, and predict each later one from its past.
 
-    `gap` rows are skipped before each held-out span. `window` limits training to that many rows.
+    Args:
+        k: The number of spans that are held out.
+        gap: The rows to skip before each of them.
+        window: The most rows to train on; by default all of the past.
     """
 
     k: int = 5

@@ -1,8 +1,7 @@
 """Nearest-neighbour regression."""
 
 from jaxreg._core.registry import publish
-from jaxreg.neighbours.regression import Neighbours, knn
-from jaxreg.neighbours.validation import NeighboursCV, knn_cv
+from jaxreg.neighbours.api import Neighbours, NeighboursCV, knn, knn_cv
 
 __all__ = ["Neighbours", "NeighboursCV", "knn", "knn_cv"]
 publish(globals())

@@ -7,14 +7,18 @@ from jaxreg.selection.adaptive import (
     adaptive_lasso_cv,
     adaptive_weights,
 )
-from jaxreg.selection.bootstrapping import Bootstrap, bootstrap
 from jaxreg.selection.budget import lasso_budget
 from jaxreg.selection.criteria import Criteria
 from jaxreg.selection.debiased import DebiasedLasso, debiased_lasso
-from jaxreg.selection.frequencies import SelectionFrequencies, selection_frequencies
 from jaxreg.selection.path_criteria import PathCriteria, elastic_net_ic, lasso_ic, ridge_ic
 from jaxreg.selection.relaxed import RelaxedCV, RelaxedPath, relaxed_lasso, relaxed_lasso_cv
-from jaxreg.selection.stability import StabilitySelection, stability_selection
+from jaxreg.selection.resampling import Bootstrap, bootstrap
+from jaxreg.selection.stability import (
+    SelectionFrequencies,
+    StabilitySelection,
+    selection_frequencies,
+    stability_selection,
+)
 from jaxreg.selection.subsets.api import best_subsets, stepwise
 from jaxreg.selection.subsets.result import Submodel, Subsets
 

@@ -1,4 +1,4 @@
-"""`adaptive_lasso`, `adaptive_lasso_cv` and `adaptive_weights`."""
+"""The adaptive lasso of Zou (2006), its cross-validation and its penalty factors."""
 
 import dataclasses
 from typing import Any
@@ -11,23 +11,23 @@ from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.numeric import entry
 from jaxreg._core.program import Program, is_plain_call
 from jaxreg._core.pytree import pytree
-from jaxreg._core.status import Status, check_status, first_broken, raise_if_broken
+from jaxreg._core.status import Status, check_status, first_broken
+from jaxreg.cv.driver import make_result
 from jaxreg.cv.measures import Measure
-from jaxreg.cv.result import CrossValidation, choose
+from jaxreg.cv.refitting import make_trainer, validate
+from jaxreg.cv.result import CrossValidation
 from jaxreg.cv.schemes import Scheme
-from jaxreg.cv.scoring import Plan
-from jaxreg.cv.training import make_trainer
+from jaxreg.cv.scoring import FoldSummary, Plan
 from jaxreg.paths import driver
 from jaxreg.paths.objective import Objective, objective
 from jaxreg.paths.report import make_path, solver_status
 from jaxreg.paths.result import Path
-from jaxreg.paths.run import raise_if_bad_input, run, run_to_optimum, still_improving
-from jaxreg.paths.spec import PathSpec
+from jaxreg.paths.run import raise_if_bad_input, run, run_to_optimum
+from jaxreg.paths.spec import FamilyLike, PathSpec
 from jaxreg.problems.data import Data
 from jaxreg.selection import pilots
-from jaxreg.selection.arguments import lasso_spec, scalars
-from jaxreg.selection.validation import Scores, make_plan, validate
-from jaxreg.solvers.base import Solution
+from jaxreg.selection.arguments import lasso_spec, refitting_plan, scalars, with_lasso_args
+from jaxreg.solvers.base import Solution, Solver
 
 _LEAST_RATIO = 2.0**-39  # in either precision, as float64 may take over from float32
 _ROUNDING = 1e-10  # of the null loss; an exact fit always leaves columns out
@@ -40,6 +40,11 @@ class AdaptivePath(Path):
     penalty_factor: Array  # (p,) infinite for the columns that the pilot excluded
 
     def at(self, index: ArrayLike) -> "AdaptivePath":
+        """One fit, with the same factors.
+
+        Args:
+            index: Its position in the path.
+        """
         fit = Path(**{x.name: getattr(self, x.name) for x in dataclasses.fields(Path)}).at(index)
         return AdaptivePath(**vars(fit), penalty_factor=self.penalty_factor)
 
@@ -97,7 +102,7 @@ def _fit(given: PathSpec, found: _Pilots) -> AdaptivePath:
 
 
 def _may_hide_columns(
-    whole: Objective, grid: driver.Grid, fit: Solution, scores: Scores, exponent: Array
+    whole: Objective, grid: driver.Grid, fit: Solution, scores: FoldSummary, exponent: Array
 ) -> Array:
     """Whether a column that is too faint to enter on this grid could still lower the loss by 1%.
 
@@ -127,32 +132,14 @@ def _cross_validate(given: PathSpec, found: _Pilots, plan: Plan) -> CrossValidat
     bad = jnp.where(worst >= Status.BAD_X, worst, Status.OK)
     scores, solution = validate(spec, data, plan, trainer, learn, bad)
     path = _report(spec, data, whole, grid, solution, jnp.maximum(worst, scores.input_status))
-    mean, se, loss, codes = (grid.as_given(x) for x in scores[:4])
-    codes = jnp.where(path.status == Status.OK, codes, path.status)
-    codes = jnp.where((codes == Status.OK) & ~jnp.isfinite(mean), Status.UNDEFINED_SCORE, codes)
-    chosen = jnp.stack(choose(path.lambdas, loss, se))
-    lambdas = path.lambdas.at[chosen].get(mode="fill")
-    if spec.single_lambda:
-        path, mean, se, codes = path.at(0), mean[0], se[0], codes[0]
-    choices = chosen[0], chosen[1], lambdas[0], lambdas[1], jnp.asarray(spec.l1_ratio, mean.dtype)
-    improving = still_improving(grid.lambdas, scores.loss)
-    if given.lambdas is None and plan.measure in ("deviance", "mse"):
-        improving |= _may_hide_columns(whole, grid, solution, scores, found.exponent)
-    return CrossValidation(
-        path, mean, se, codes, *choices, None, None, None, plan.measure, improving
-    )
+    result = make_result(spec, plan, grid, path, scores)
+    if given.lambdas is not None or plan.measure not in ("deviance", "mse"):
+        return result
+    hidden = _may_hide_columns(whole, grid, solution, scores, found.exponent)
+    return dataclasses.replace(result, still_improving=result.still_improving | hidden)
 
 
 _PATH, _CV = Program(_fit, differentiable=True), Program(_cross_validate, differentiable=True)
-
-
-def _request(X: ArrayLike, y: ArrayLike, lambdas: Any, options: dict[str, Any]) -> PathSpec:
-    if not options.get("standardize", True) or options.get("glmnet_scaling", False):
-        raise ValueError(
-            "The adaptive lasso is always on standardised columns, and its factors are not "
-            "rescaled: leave out standardize and glmnet_scaling."
-        )
-    return lasso_spec(X, y, lambdas, options)
 
 
 def _run_pilots(spec: PathSpec, pilot: Any, exponent: Any, plan: Plan | None = None) -> _Pilots:
@@ -160,29 +147,20 @@ def _run_pilots(spec: PathSpec, pilot: Any, exponent: Any, plan: Plan | None = N
     splits = None if plan is None else plan.splits
     found = _Pilots(*pilots.penalty_factors(spec, pilot, power, splits), power)
     if is_plain_call(spec, found):
+        advice = {
+            Status.SEPARATED: "Use pilot='ridge'.",
+            Status.BAD_PENALTY_FACTOR: "pilot must give finite coefficients.",
+            Status.BAD_LAMBDAS: "The lambdas go as the pilot's effects to the power 1 + exponent, "
+            f"which is out of the range of {spec.y.dtype}. Rescale y, or lower the exponent.",
+        }
         codes = jax.device_get(found.status)
-        if codes[-1] == Status.BAD_PENALTY_FACTOR:
-            raise_if_broken(spec.rules(), spec.arguments())
-            raise ValueError("pilot must give finite coefficients.")
-        if Status.BAD_LAMBDAS in codes:
-            raise ValueError(
-                "The lambdas go as the pilot's effects to the power 1 + exponent, which is out of "
-                f"the range of {spec.y.dtype}. Rescale y, or lower the exponent."
-            )
-        raise_if_bad_input(spec, codes[-1])
-        advice = {Status.SEPARATED: "Use pilot='ridge'."}
-        check_status(codes, subject="The pilot", advice=advice)
+        if codes[-1] not in advice:
+            raise_if_bad_input(spec, codes[-1])
+        check_status(codes, spec.rules(), spec.arguments(), subject="The pilot", advice=advice)
     return found
 
 
-def adaptive_weights(
-    X: ArrayLike, y: ArrayLike, *, pilot: Any = "auto", exponent: ArrayLike = 1.0, **options: Any
-) -> Array:
-    """(p,) the penalty factors of `adaptive_lasso`, for any other fit. NaN if the pilot failed."""
-    found = _run_pilots(_request(X, y, None, options), pilot, exponent)
-    return jnp.where(found.worst(jnp.int32(0), 0) == Status.OK, found.factors[0], jnp.nan)
-
-
+@with_lasso_args()
 def adaptive_lasso(
     X: ArrayLike,
     y: ArrayLike,
@@ -190,30 +168,45 @@ def adaptive_lasso(
     *,
     pilot: Any = "auto",
     exponent: ArrayLike = 1.0,
-    **options: Any,
+    l1_ratio: ArrayLike = 1.0,
+    family: FamilyLike = "gaussian",
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    penalty_factor: ArrayLike | None = None,
+    lower: ArrayLike | None = None,
+    upper: ArrayLike | None = None,
+    intercept: bool = True,
+    n_lambdas: int = 100,
+    lambda_min_ratio: ArrayLike | None = None,
+    solver: str | Solver = "auto",
+    tol: ArrayLike | None = None,
+    max_iter: int | None = None,
 ) -> AdaptivePath:
     """The lasso with penalty factors 1 / |pilot coefficient * standard deviation|^exponent.
 
-    The factors do not depend on the columns' units. A pilot coefficient of 0 excludes its column.
+    The columns are always standardised, so the factors do not depend on their units. A pilot
+    coefficient of 0 excludes its column.
 
     Args:
-        X, y, lambdas, **options: As in `elastic_net`, but `l1_ratio` is 1 by default. A
-            `penalty_factor` multiplies the pilot's; 0 leaves a column unpenalised and in.
+        penalty_factor: (p,) multiplies the pilot's factors; 0 leaves a column unpenalised and in.
+        lambda_min_ratio: By default 1e-2 with fewer rows than columns and otherwise 1e-3, to the
+            power 1 + `exponent`.
         pilot: "ols", the family's unpenalised fit; or "ridge" or "lasso", tuned by their own
             cross-validation. "auto" is the first with over twice as many rows as columns and no
             separation, and otherwise "ridge". With "p_values", the factors are the unpenalised
             fit's p-values, and with "exclusion" the share of half-samples in which a lasso leaves
             each column out, to the power `exponent`. Or pass coefficients, a function
             `pilot(X, y, weights=...)` that gives them, or None for `penalty_factor` alone.
-        exponent: Positive.
+        exponent: Positive. A larger one follows the pilot more closely.
 
     Returns:
         An `AdaptivePath`. Derivatives go through the pilot, and hold the selected columns fixed.
     """
-    spec = _request(X, y, lambdas, options)
+    spec = lasso_spec(**locals())
     return run(_PATH, spec, _run_pilots(spec, pilot, exponent))
 
 
+@with_lasso_args(adaptive_lasso)
 def adaptive_lasso_cv(
     X: ArrayLike,
     y: ArrayLike,
@@ -224,13 +217,43 @@ def adaptive_lasso_cv(
     folds: int | ArrayLike | Scheme = 10,
     key: Array | None = None,
     measure: Measure | None = None,
-    **options: Any,
+    l1_ratio: ArrayLike = 1.0,
+    family: FamilyLike = "gaussian",
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    penalty_factor: ArrayLike | None = None,
+    lower: ArrayLike | None = None,
+    upper: ArrayLike | None = None,
+    intercept: bool = True,
+    n_lambdas: int = 100,
+    lambda_min_ratio: ArrayLike | None = None,
+    solver: str | Solver = "auto",
+    tol: ArrayLike | None = None,
+    max_iter: int | None = None,
 ) -> CrossValidation:
     """Cross-validate `adaptive_lasso`. Each split fits its own pilot, from its training rows.
 
     Coefficients that are passed as `pilot` cannot be refitted, and should come from other data. The
-    remaining arguments are as in `elastic_net_cv`. The result's `path` is an `AdaptivePath`.
+    result's `path` is an `AdaptivePath`.
     """
-    spec = _request(X, y, lambdas, options)
-    plan = make_plan(spec, folds, key, measure)
+    spec = lasso_spec(**locals())
+    plan = refitting_plan(spec, folds, key, measure)
     return run_to_optimum(_CV, spec, _run_pilots(spec, pilot, exponent, plan), plan)
+
+
+@with_lasso_args(adaptive_lasso)
+def adaptive_weights(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    pilot: Any = "auto",
+    exponent: ArrayLike = 1.0,
+    family: FamilyLike = "gaussian",
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    penalty_factor: ArrayLike | None = None,
+    intercept: bool = True,
+) -> Array:
+    """(p,) the penalty factors of `adaptive_lasso`, for any other fit. NaN if the pilot failed."""
+    found = _run_pilots(lasso_spec(**locals()), pilot, exponent)
+    return jnp.where(found.worst(jnp.int32(0), 0) == Status.OK, found.factors[0], jnp.nan)

@@ -1,17 +1,26 @@
-"""Checks that the selection functions share."""
+"""Arguments that the selection functions share."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jax import Array
 
 from jaxreg._core import inputs, sparse
+from jaxreg._core.docstrings import F, with_args_of
 from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.program import is_plain_call
-from jaxreg._core.status import Rule, raise_if_broken
+from jaxreg._core.status import Rule, Status, first_broken, raise_if_broken
+from jaxreg.cv.api import fit_path_cv, make_plan
+from jaxreg.cv.schemes import as_scheme
+from jaxreg.cv.scoring import Plan
+from jaxreg.paths import driver
+from jaxreg.paths.objective import Objective
 from jaxreg.paths.spec import PathSpec, make_spec
-from jaxreg.penalties import L2, ElasticNet
+from jaxreg.penalties import ElasticNet
+from jaxreg.problems.data import Data
 
 
 def dense(X: Any) -> Any:
@@ -27,14 +36,41 @@ def dense(X: Any) -> Any:
     return filled
 
 
-def lasso_spec(X: ArrayLike, y: ArrayLike, lambdas: Any, options: Mapping[str, Any]) -> PathSpec:
-    """With `l1_ratio` 1 by default, and X on the device, where several programs can read it."""
-    options = dict(options)
-    if options.pop("_ridge", False):
-        options["penalty"] = L2()
-    options.setdefault("penalty", ElasticNet(options.pop("l1_ratio", 1.0)))
+def lasso_spec(
+    X: ArrayLike, y: ArrayLike, lambdas: Any = None, l1_ratio: ArrayLike = 1.0, **arguments: Any
+) -> PathSpec:
+    """From those `arguments` that `fit_path` has, with X on the device for all programs.
+
+    Args:
+        X: (n, p) predictors, without an intercept column. A sparse one must be small.
+        y: (n,) response, or as the family says.
+        l1_ratio: The elastic net's mix: 1 is the lasso. glmnet calls it alpha.
+    """
+    options = {name: x for name, x in arguments.items() if name in (make_spec.__kwdefaults__ or {})}
+    options.setdefault("penalty", ElasticNet(l1_ratio))
     spec = make_spec(dense(X), y, lambdas, **options)
     return dataclasses.replace(spec, X=jax.device_put(spec.X))
+
+
+def with_lasso_args(*sources: Any) -> Callable[[F], F]:
+    """`with_args_of` the `sources`, and then of the lasso and its cross-validation."""
+    return with_args_of(*sources, lasso_spec, fit_path_cv)
+
+
+def refitting_plan(spec: PathSpec, folds: Any, key: Array | None, measure: Any) -> Plan:
+    return make_plan(spec, as_scheme(folds), key, measure, always_refit=True)
+
+
+def load(spec: PathSpec, rules: Iterable[Rule], values: Mapping[str, Any]) -> tuple[Data, Array]:
+    """The data, and the status of the first bad value in the spec or else among the `values`."""
+    data, status = driver.load(spec)
+    return data, jnp.where(status == Status.OK, first_broken(rules, values), status)
+
+
+def by_column(objective: Objective, flags: Array) -> Array:
+    """(..., p) whether any of a column's coordinates is flagged."""
+    scaling = objective.scaling
+    return scaling.columns(flags).reshape(*flags.shape[:-1], -1, len(scaling.x.sd)).any(-2)
 
 
 def scalars(spec: PathSpec, rules: tuple[Rule, ...], **given: Any) -> dict[str, Any]:

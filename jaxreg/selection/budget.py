@@ -1,4 +1,4 @@
-"""`lasso_budget`: the lasso in its constrained form."""
+"""`lasso_budget`: the lasso in the constrained form of Tibshirani (1996)."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -9,17 +9,17 @@ from jax import Array, lax
 from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.numeric import eps, matmul, once
 from jaxreg._core.program import Program
-from jaxreg._core.status import Rule, Status, first_broken
+from jaxreg._core.status import Rule, Status
 from jaxreg.paths import driver
 from jaxreg.paths.objective import Objective
 from jaxreg.paths.report import make_path
 from jaxreg.paths.result import Path
 from jaxreg.paths.run import run
-from jaxreg.paths.spec import PathSpec
+from jaxreg.paths.spec import FamilyLike, PathSpec
 from jaxreg.problems.least_squares import GramProblem
-from jaxreg.selection.arguments import lasso_spec, one_or_more
+from jaxreg.selection.arguments import lasso_spec, load, one_or_more, with_lasso_args
 from jaxreg.solvers.active_set import Homotopy
-from jaxreg.solvers.base import Solution
+from jaxreg.solvers.base import Solution, Solver
 
 _RULE = Rule("budget", Status.BAD_LAMBDAS, "be 0, positive or inf", lambda t: t >= 0)
 _MOST_ROUNDS = 100
@@ -55,20 +55,18 @@ class _Bracket(NamedTuple):
 def _norm(objective: Objective, coef: Array) -> Array:
     """(k,) what the penalty multiplies by lambda, in the user's units."""
     penalty, scaling = objective.penalty, objective.scaling
-    size = matmul(penalty.magnitude(coef), penalty.l1) / (
-        1 if penalty.separable else penalty.outputs
-    )
+    size = matmul(penalty.magnitude(coef), objective.lasso_weight)
+    size /= 1 if penalty.separable else penalty.outputs
     # Least squares divides y by 1 / l1_unit, and so its loss by the square of that.
     size = once(size / scaling.l1_unit)
     return size / scaling.l1_unit if objective.problem.quadratic else size
 
 
 def _fit(spec: PathSpec, budget: Array) -> Path:
-    data, status = driver.load(spec)
-    status = jnp.where(status == Status.OK, first_broken([_RULE], {"budget": budget}), status)
+    data, status = load(spec, [_RULE], {"budget": budget})
     objective, budgets = driver.full_objective(spec, data), jnp.atleast_1d(budget)
     top = driver.make_grid(spec, objective).lambdas[0] + jnp.zeros_like(budgets)
-    # A traced path is exact, and any other has the errors that its tolerance allows.
+    # The homotopy is exact, and any other has the errors that its tolerance allows.
     exact = isinstance(spec.method, Homotopy) and isinstance(objective.problem, GramProblem)
     accuracy = 1e3 * eps(top) if exact and top.dtype == jnp.float64 else spec.tol / 10
 
@@ -101,13 +99,29 @@ def _fit(spec: PathSpec, budget: Array) -> Path:
 _PROGRAM = Program(_fit)
 
 
+@with_lasso_args()
 def lasso_budget(
-    X: ArrayLike, y: ArrayLike, budget: ArrayLike, *, standardize: bool = False, **options: Any
+    X: ArrayLike,
+    y: ArrayLike,
+    budget: ArrayLike,
+    *,
+    family: FamilyLike = "gaussian",
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    penalty_factor: ArrayLike | None = None,
+    lower: ArrayLike | None = None,
+    upper: ArrayLike | None = None,
+    standardize: bool = False,
+    intercept: bool = True,
+    glmnet_scaling: bool = False,
+    solver: str | Solver = "auto",
+    tol: ArrayLike | None = None,
+    max_iter: int | None = None,
 ) -> Path:
     """Minimise the loss, subject to sum_j v_j |coef_j| <= budget.
 
     Args:
-        X, y, **options: As in `lasso`; v is `penalty_factor`.
+        penalty_factor: (p,) v. 0 leaves a column free, and infinity excludes it.
         budget: A number, or (k,) of them in any order.
         standardize: If True, each coefficient counts times its column's standard deviation.
 
@@ -115,8 +129,6 @@ def lasso_budget(
         A `Path` with a fit for each budget. Its `lambdas` are those at which `lasso` gives the same
         fit with the same `standardize`, and 0 where the budget is more than can be used.
     """
-    for name in options.keys() & {"l1_ratio", "n_lambdas", "lambda_min_ratio"}:
-        raise TypeError(f"lasso_budget has no option called {name!r}.")
-    spec = lasso_spec(X, y, None, options | {"standardize": standardize})
+    spec = lasso_spec(**locals())
     limit = one_or_more(spec, _RULE, budget)
     return run(_PROGRAM, dataclasses.replace(spec, n_lambdas=1), limit)

@@ -1,15 +1,38 @@
-"""Information criteria, from a model's deviance and degrees of freedom."""
+"""Information criteria, and the deviances and estimates of the noise that go into them.
+
+They are those of Akaike (1974), Hurvich and Tsai (1989), Schwarz (1978), Chen and Chen (2008),
+Mallows (1973) and Craven and Wahba (1979).
+
+Estimates of the noise do not depend on the model at hand. They are standard deviations, since a
+variance can overflow or underflow where y does not. For wide data see Reid, Tibshirani and Friedman
+(2016).
+"""
 
 import dataclasses
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._core.numeric import eps, once
+from jaxreg._core import control, inputs
+from jaxreg._core.numeric import eps, once, power_of_two
+from jaxreg._core.program import evictable
 from jaxreg._core.pytree import pytree, static
+from jaxreg._core.reductions import total
 from jaxreg._core.status import Rule, Status, finite
+from jaxreg._core.sums import norm
+from jaxreg.cv.api import lasso_cv
+from jaxreg.cv.result import CrossValidation
+from jaxreg.cv.scoring import choose, predictor
 from jaxreg.families.divergence import gaussian_log_likelihood, stirling_error
+from jaxreg.inference.glm import glm
+from jaxreg.inference.ols import ols
+from jaxreg.paths.objective import Objective
+from jaxreg.paths.result import Path
 from jaxreg.paths.spec import PathSpec
+from jaxreg.problems.data import Data, Rows
+from jaxreg.problems.glm import GlmProblem
 
 RULES = (
     Rule("dispersion", Status.BAD_FAMILY, "be positive and finite", lambda d: finite(d) & (d > 0)),
@@ -32,7 +55,11 @@ class Criteria:
     adj_r2: Array  # the only one of which more is better
 
     def loss(self, name: str) -> Array:
-        """The criterion `name`, turned so that less is better."""
+        """A criterion, turned so that less is better.
+
+        Args:
+            name: That of one of the fields.
+        """
         return -self.adj_r2 if name == "adj_r2" else getattr(self, name)
 
 
@@ -96,7 +123,7 @@ class CriterionConstants:
         family, dtype = spec.family, weights.dtype
         rows = (weights > 0).sum().astype(dtype)
         responses = spec.outputs if family.quadratic else 1
-        yardstick = CriterionConstants(
+        constants = CriterionConstants(
             n=rows * responses,
             n_bic=family.sample_size(spec.y, weights).astype(dtype),
             mass=weights.sum() if family.dispersion == "gamma" else rows * responses,
@@ -118,9 +145,9 @@ class CriterionConstants:
             deviance = family.deviance(eta, y, weights)
             attained = family.log_likelihood(eta, y, weights)
         # A family without a likelihood, such as Tweedie's, has criteria up to a constant.
-        constant = jnp.nan_to_num(-2 * attained - yardstick._misfit(deviance), nan=0.0)
-        constant += 2 * yardstick.mass * jnp.log(unit)
-        return dataclasses.replace(yardstick, constant=constant)
+        constant = jnp.nan_to_num(-2 * attained - constants._misfit(deviance), nan=0.0)
+        constant += 2 * constants.mass * jnp.log(unit)
+        return dataclasses.replace(constants, constant=constant)
 
     def in_units_of_y(self, squares: Array) -> Array:
         return once(squares * self.unit) * self.unit
@@ -174,3 +201,98 @@ class CriterionConstants:
             gcv=jnp.where(in_range, self.in_units_of_y(deviance * n / left**2), jnp.nan),
             adj_r2=1 - deviance / left / (self.null_deviance / (n - self.intercepts)),
         )
+
+
+def least(name: str, losses: Array) -> Array:
+    """The first position of the least along the last axis, or its length if all are NaN."""
+    defined = ~jnp.isnan(losses)
+    if losses.ndim == 1 and not inputs.is_traced(losses) and not defined.any():
+        cause = ", or the square of y is out of range" if name == "gcv" else ""
+        raise ValueError(f"{name} is undefined for every model: there are too few rows{cause}.")
+    position = jnp.where(defined, losses, jnp.inf).argmin(-1)
+    return jnp.where(defined.any(-1), position, losses.shape[-1]).astype(jnp.int32)
+
+
+def response_unit(objective: Objective) -> Array:
+    """() about the spread of y in least squares, and otherwise 1."""
+    return power_of_two(objective.scaling.unit.max())
+
+
+def mean_deviances(spec: PathSpec, data: Data, objective: Objective, coef: Array) -> Array:
+    """(k,) per unit of weight, of y over `response_unit`.
+
+    For a close least-squares fit, only the rows give it accurately.
+    """
+    problem, rows = objective.problem, Rows.all(data)
+    if isinstance(problem, GlmProblem):
+        deviances = control.each(problem.deviance, coef, entries=problem.offset.size)
+        return deviances / objective.scaling.l1_unit
+
+    def add(sofar: Array, first: Array) -> Array:
+        chunk = rows.chunk(data, first)
+        residuals = spec.y[chunk.index].T - predictor(spec, objective.scaling, coef, chunk)
+        residuals /= response_unit(objective)
+        squares = jnp.where(chunk.weights > 0, residuals**2 * chunk.weights, 0)
+        return sofar + total(squares.reshape(len(coef), -1))
+
+    return rows.reduce(data, add, jnp.zeros_like(coef[:, 0]))
+
+
+_ENOUGH = 20  # residual degrees of freedom
+_LEAST_SHARE = 0.1  # of the rows, for those of a lasso
+
+
+def model_options(spec: PathSpec) -> dict[str, Any]:
+    """What any fit to the same rows takes."""
+    names = ("family", "weights", "offset", "intercept")
+    return {name: getattr(spec, name) for name in names}
+
+
+def unpenalised_fit(spec: PathSpec) -> Any:
+    if not spec.family.quadratic:
+        return glm(spec.X, spec.y, **model_options(spec))
+    y = spec.y if spec.offset is None else spec.y - spec.offset
+    return ols(spec.X, y, weights=spec.weights, intercept=spec.intercept)
+
+
+@evictable
+@jax.jit
+def left_by(spec: PathSpec, fit: Path) -> tuple[Array, Array]:
+    """The root of Pearson's dispersion about a lasso fit, and its residual degrees of freedom."""
+    weights, family = row_weights(spec), spec.family
+    eta = fit.predict(spec.X, offset=spec.offset)
+    if family.quadratic:
+        residuals = (spec.y - eta).T * jnp.sqrt(weights)
+    else:
+        information = family.information(eta, spec.y, weights)
+        residuals = family.residual(eta, spec.y, weights) / jnp.sqrt(information)
+    left = ((weights > 0).sum() - fit.df) * spec.outputs - n_intercepts(spec)
+    left = jnp.where(left > 0, left, jnp.nan).astype(eta.dtype)
+    return norm(jnp.where(weights > 0, residuals, 0).ravel()) / jnp.sqrt(left), left
+
+
+@evictable
+@jax.jit
+def best_with_residuals(spec: PathSpec, cv: CrossValidation) -> Path:
+    """The best of the fits that leave enough residual degrees of freedom to estimate the noise."""
+    rows = (row_weights(spec) > 0).sum()
+    roomy = rows - cv.path.df - spec.intercept >= _LEAST_SHARE * rows
+    best = choose(cv.lambdas, jnp.where(roomy | ~roomy.any(), cv.mean, jnp.nan), cv.se)[0]
+    status = jnp.where(best < len(cv.mean), cv.status[best], cv.status.max())
+    return dataclasses.replace(cv.path.at(best), status=status)
+
+
+def leaves_enough_rows(n: int, p: int) -> bool:
+    return n - p - 1 >= min(_ENOUGH, n / 2)
+
+
+def estimate_sigma(spec: PathSpec) -> Array:
+    """From the fit of all columns, if it leaves enough rows, and else from a lasso's."""
+    X, y, (n, p) = spec.X, spec.y, spec.X.shape
+    if not leaves_enough_rows(n, p):
+        cv = lasso_cv(X, y, folds=min(10, n), **model_options(spec))
+        return left_by(spec, best_with_residuals(spec, cv))[0]
+    fit = unpenalised_fit(spec)
+    if not spec.family.quadratic:
+        return jnp.sqrt(fit.dispersion)
+    return norm(fit.sigma) / len(fit.sigma) ** 0.5 if fit.sigma.ndim else fit.sigma

@@ -14,23 +14,20 @@ from jaxreg._core.numeric import eps, power_of_two
 from jaxreg._core.program import Program, is_plain_call
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.status import Rule, Status, finite, first_broken
+from jaxreg._core.sums import norm
 from jaxreg.cv.api import lasso_cv, ridge_cv
+from jaxreg.cv.refitting import make_trainer
 from jaxreg.cv.schemes import LeaveOneOut
 from jaxreg.cv.splits import Splits
-from jaxreg.cv.training import make_trainer
 from jaxreg.families import Gaussian
-from jaxreg.inference.glm import glm
-from jaxreg.inference.ols import ols
 from jaxreg.paths import driver
 from jaxreg.paths.spec import PathSpec
 from jaxreg.problems.design import mean_and_variance
 from jaxreg.problems.least_squares import GramProblem
 from jaxreg.problems.scaling import Spread
-from jaxreg.selection import refitting
-from jaxreg.selection.criteria import can_fit_every_row, row_weights
-from jaxreg.selection.deviance import norm
-from jaxreg.selection.dispersion import model_options
-from jaxreg.selection.frequencies import selection_frequencies
+from jaxreg.selection.criteria import can_fit_every_row, model_options, row_weights, unpenalised_fit
+from jaxreg.selection.relaxed import differentiable_refits
+from jaxreg.selection.stability import selection_frequencies
 from jaxreg.selection.subsets.sweeps import Sweeps
 from jaxreg.selection.subsets.terms import make_terms
 from jaxreg.studies.api import map_batch
@@ -61,18 +58,11 @@ def _standardised(spec: PathSpec, coef: Array) -> Array:
     effects = jnp.nan_to_num(coef, nan=0.0).reshape(len(sd), -1) * sd[:, None]
     if spec.family.shift_invariant:
         effects -= effects.mean(1, keepdims=True)
-    return jax.vmap(norm)(effects)
-
-
-def _unpenalised_fit(spec: PathSpec) -> Any:
-    if not spec.family.quadratic:
-        return glm(spec.X, spec.y, **model_options(spec))
-    y = spec.y if spec.offset is None else spec.y - spec.offset
-    return ols(spec.X, y, weights=spec.weights, intercept=spec.intercept)
+    return norm(effects)
 
 
 def _unpenalised(spec: PathSpec) -> tuple[Array, Array]:
-    fit = _unpenalised_fit(spec)
+    fit = unpenalised_fit(spec)
     coef = fit.params[int(fit.has_intercept) :]
     if spec.family.shift_invariant:
         coef = jnp.pad(coef, [(0, 0), (1, 0)])
@@ -80,7 +70,7 @@ def _unpenalised(spec: PathSpec) -> tuple[Array, Array]:
 
 
 def _p_values(spec: PathSpec) -> tuple[Array, Array]:
-    fit = _unpenalised_fit(spec)
+    fit = unpenalised_fit(spec)
     slopes = fit.p_value[int(fit.has_intercept) :].reshape(spec.X.shape[1], -1)
     least = jnp.minimum(slopes.min(1) * slopes.shape[1], 1)  # over several outputs, by Bonferroni
     return jnp.nan_to_num(1 / jnp.maximum(least, _LEAST_P_VALUE), nan=0.0), fit.status
@@ -211,7 +201,7 @@ def _from_moments(given: PathSpec, job: _Job) -> tuple[Array, Array]:
         assert isinstance(problem, GramProblem)
         every = jnp.ones(p, bool)
         coef = control.constant(lambda: Sweeps.of(problem, terms, p).moved_to(every, terms).coef)
-        coef = refitting.with_derivatives(spec, objective, coef[None])[0]
+        coef = differentiable_refits(spec, objective, coef[None])[0]
         return job.factors(given, jnp.abs(coef * scaling.coef_unit) * scaling.x.scale, status)
 
     return lax.map(control.recomputed(fit), job.numbers)

@@ -1,4 +1,7 @@
-"""`stability_selection`."""
+"""`selection_frequencies` and `stability_selection`: how often resampled paths use each column.
+
+See Meinshausen and Bühlmann (2010), and for complementary pairs Shah and Samworth (2013).
+"""
 
 import dataclasses
 import functools
@@ -6,18 +9,194 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
-from jaxreg._core import inputs
+from jaxreg._core import control, inputs
 from jaxreg._core.inputs import ArrayLike
-from jaxreg._core.program import Program, evictable
-from jaxreg._core.pytree import pytree
-from jaxreg._core.status import Rule, Status, finite, first_broken, nan_if_bad
+from jaxreg._core.program import Program, cores, evictable
+from jaxreg._core.pytree import pytree, static
+from jaxreg._core.reductions import total
+from jaxreg._core.status import Rule, Status, finite, nan_if_bad
+from jaxreg.cv.schemes import random_key
 from jaxreg.paths import driver
-from jaxreg.paths.run import raise_if_bad_input
-from jaxreg.paths.spec import PathSpec
-from jaxreg.selection.arguments import lasso_spec, scalars
-from jaxreg.selection.frequencies import SelectionFrequencies, count_selections, resampling
+from jaxreg.paths.report import solver_status
+from jaxreg.paths.run import raise_if_bad_input, run
+from jaxreg.paths.spec import FamilyLike, PathSpec
+from jaxreg.selection.arguments import by_column, lasso_spec, load, scalars, with_lasso_args
+from jaxreg.selection.resampling import Population, has_rows, population
+from jaxreg.solvers.base import Solver
+
+
+@pytree
+class SelectionFrequencies:
+    """Over resamples, along a path."""
+
+    lambdas: Array  # (k,)
+    frequency: Array  # (k, p) the share of resamples in which each column is selected
+    draws: Array  # () the resamples that could be fitted; one with a single class cannot
+    status: Array  # (k,) the worst over those
+
+
+@pytree
+class _Resampling:
+    units: Population
+    key: Array
+    draws: Array
+    most: Array | None  # count only the columns that are among the first so many to enter
+    halves: bool = static()
+
+
+def _half_the_rows(spec: PathSpec, taken: Array) -> PathSpec:
+    """Without the rows that are not `taken`, every pass costs half as much."""
+    size = len(taken) // 2
+    if not size or has_rows(spec.family):
+        return spec
+    (rows,) = jnp.nonzero(taken, size=size)
+    by_row = {name: getattr(spec, name) for name in ("X", "y", "weights", "offset")}
+    kept = {name: x[rows] for name, x in by_row.items() if x is not None and x.ndim}
+    kept["weights"] *= jnp.arange(size) < taken.sum()
+    return dataclasses.replace(spec, **kept)
+
+
+def _selected(spec: PathSpec, plan: _Resampling, number: Array) -> tuple[Array, Array]:
+    """(k, p) flags and (k,) statuses for one resample, at falling lambdas."""
+    assert spec.lambdas is not None
+    if plan.halves:
+        counts = plan.units.half(jax.random.fold_in(plan.key, number // 2), number % 2)
+    else:
+        counts = plan.units.bootstrap(jax.random.fold_in(plan.key, number))
+    weights = counts.astype(spec.y.dtype) * (1 if spec.weights is None else spec.weights)
+    drawn = dataclasses.replace(spec, weights=weights)
+    if plan.halves and plan.units.unit_of_row is None:
+        drawn = _half_the_rows(drawn, counts)
+    data, status = driver.load(drawn)
+    objective = driver.full_objective(drawn, data)
+    solution = driver.solve(drawn, objective, spec.lambdas).solution
+    coef = solution.coef
+    if spec.family.shift_invariant:
+        coef = objective.penalty.centred_over_classes(coef)
+    active = by_column(objective, coef != 0)
+    if plan.most is not None:
+        position = jnp.arange(len(coef))[:, None]
+        entered = position >= jnp.where(active, position, len(coef)).min(0)
+        counted = True if spec.penalty_factor is None else spec.penalty_factor > 0
+        within = total(entered & counted) <= plan.most
+        active = entered & (entered & within[:, None]).any(0)
+    codes = jnp.where(status == Status.OK, solver_status(spec, solution), status)
+    return active & (status == Status.OK), codes
+
+
+def _count(spec: PathSpec, plan: _Resampling, start: Array, stride: Array) -> tuple[Array, ...]:
+    """Totals over the resamples start, start + stride, ..."""
+    assert spec.lambdas is not None
+
+    def add(turn: Array, sofar: tuple[Array, ...]) -> tuple[Array, ...]:
+        active, status = _selected(spec, plan, start + turn * stride)
+        fitted = status[0] < Status.BAD_X
+        worst = jnp.maximum(sofar[2], jnp.where(fitted, status, Status.OK))
+        return sofar[0] + active, sofar[1] + fitted, worst
+
+    shape = len(spec.lambdas), spec.X.shape[1]
+    zeros = tuple(jnp.zeros(each, jnp.int32) for each in (shape, (), shape[0]))
+    return lax.fori_loop(jnp.int32(0), -((start - plan.draws) // stride), add, zeros)
+
+
+def _grid(spec: PathSpec) -> tuple[driver.Grid, Array]:
+    data, status = driver.load(spec)
+    return driver.make_grid(spec, driver.full_objective(spec, data)), status
+
+
+@evictable
+@jax.jit
+def _combine(grid: driver.Grid, status: Array, totals: tuple[Array, ...]) -> SelectionFrequencies:
+    draws, dtype = totals[1].sum(dtype=jnp.int32), grid.lambdas.dtype
+    status = jnp.where((status == Status.OK) & (draws == 0), Status.BAD_Y, status)
+    frequency = totals[0].sum(0).astype(dtype) / draws.astype(dtype)
+    lambdas, frequency = (
+        jnp.where(status == Status.OK, grid.as_given(x), jnp.nan) for x in (grid.lambdas, frequency)
+    )
+    codes = jnp.where(status == Status.OK, grid.as_given(totals[2].max(0)), status)
+    return SelectionFrequencies(lambdas, frequency, draws, codes)
+
+
+_COUNT, _GRID = Program(_count), Program(_grid)
+
+
+def _count_selections(spec: PathSpec, plan: _Resampling, draws: int) -> SelectionFrequencies:
+    """Each lane adds up its own resamples, so that memory does not grow with their number."""
+    grid, status = _GRID(spec)
+    (n, p), k = spec.X.shape, len(grid.lambdas)
+    room = max(2**28 // (spec.outputs * (k + n + min(p, 2 * n)) * p * 4), 1)
+    lanes = cores() if control.on_cpu() else min(draws, room)
+
+    def in_lanes(spec: PathSpec) -> SelectionFrequencies:
+        each = jax.vmap(_COUNT, (None, None, 0, None))
+        spec = dataclasses.replace(spec, lambdas=grid.lambdas)
+        totals = each(spec, plan, jnp.arange(lanes, dtype=jnp.int32), jnp.int32(lanes))
+        return _combine(grid, status, totals)
+
+    return run(in_lanes, spec)  # type: ignore[arg-type]
+
+
+def _resampling(
+    spec: PathSpec, draws: int, key: Any, halves: bool, groups: Any, strata: Any
+) -> _Resampling:
+    """Unless there are groups or strata, each class or event keeps its share."""
+    if groups is None and strata is None:
+        strata = spec.family.strata_for_folds(spec.y)
+        if strata is not None and spec.y.ndim == 1 and not spec.family.shift_invariant:
+            strata = strata > 0.5  # proportions would each be a stratum of their own
+    units = population(len(spec.y), spec.weights, groups, strata)
+    return _Resampling(units, random_key(key), np.int32(draws), None, halves)  # type: ignore[arg-type]
+
+
+@with_lasso_args()
+def selection_frequencies(
+    X: ArrayLike,
+    y: ArrayLike,
+    lambdas: ArrayLike | None = None,
+    *,
+    draws: int = 1000,
+    resample: str = "bootstrap",
+    key: Array | None = None,
+    groups: ArrayLike | None = None,
+    strata: ArrayLike | None = None,
+    l1_ratio: ArrayLike = 1.0,
+    family: FamilyLike = "gaussian",
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    penalty_factor: ArrayLike | None = None,
+    lower: ArrayLike | None = None,
+    upper: ArrayLike | None = None,
+    standardize: bool = True,
+    intercept: bool = True,
+    n_lambdas: int = 100,
+    lambda_min_ratio: ArrayLike | None = None,
+    glmnet_scaling: bool = False,
+    solver: str | Solver = "auto",
+    tol: ArrayLike | None = None,
+    max_iter: int | None = None,
+) -> SelectionFrequencies:
+    """The share of resamples in which the lasso selects each column, at each lambda.
+
+    An automatic grid comes from all rows.
+
+    Args:
+        draws: The number of resamples.
+        resample: "bootstrap" draws n rows with replacement, and "half" n / 2 without.
+        key: A JAX random key. Without one, the resamples are the same in every call.
+        groups: One label per row. Whole groups are drawn, for rows that are dependent within them.
+        strata: One label per row. Each stratum keeps its share; by default, each class or event.
+
+    Returns:
+        `SelectionFrequencies`. It has a lambda axis even for a scalar lambda.
+    """
+    spec = lasso_spec(**locals())
+    halves = inputs.choice("resample", resample, ["bootstrap", "half"]) == "half"
+    draws = inputs.count("draws", draws)
+    return _count_selections(spec, _resampling(spec, draws, key, halves, groups, strata), draws)
+
 
 _RULES = (
     Rule("threshold", Status.BAD_TOL, "lie in (0.5, 1]", lambda t: (t > 0.5) & (t <= 1)),
@@ -55,14 +234,10 @@ def _bound(q: Array, p: Array, threshold: Array, pairs: Array, unimodal: bool) -
 
 def _prepare(spec: PathSpec, settings: dict[str, Any], unimodal: bool) -> tuple[Array, ...]:
     """q, its bound, the lambdas and the status."""
-    data, status = driver.load(spec)
-    status = jnp.where(status == Status.OK, first_broken(_RULES, settings), status)
+    data, status = load(spec, _RULES, settings)
     objective, p = driver.full_objective(spec, data), spec.X.shape[1]
 
-    def by_column(flags: Array) -> Array:
-        return objective.scaling.columns(flags).reshape(*flags.shape[:-1], -1, p).any(-2)
-
-    candidates = by_column(objective.eligible & (objective.lasso_weight > 0))
+    candidates = by_column(objective, objective.eligible & (objective.lasso_weight > 0))
     count = jnp.maximum(candidates.sum(), 1).astype(spec.y.dtype)
     rest = count, settings["threshold"], settings["pairs"], unimodal
     q = settings["q"]
@@ -75,7 +250,9 @@ def _prepare(spec: PathSpec, settings: dict[str, Any], unimodal: bool) -> tuple[
     if spec.lambdas is None:
         # Half-samples are noisier, and reach q columns before the whole data are well past it.
         coef = driver.solve(spec, objective, lambdas).solution.coef
-        enough = (by_column(coef != 0) & candidates).sum(1) >= jnp.minimum(1.5 * q + 1, count)
+        enough = (by_column(objective, coef != 0) & candidates).sum(1) >= jnp.minimum(
+            1.5 * q + 1, count
+        )
         end = jnp.where(enough, lambdas, lambdas[-1]).max() / 1.25
         lambdas = jnp.geomspace(1.5 * lambdas[0], end, len(lambdas), dtype=lambdas.dtype)
     return q, _bound(q, *rest), lambdas, status
@@ -99,6 +276,7 @@ def _conclude(
     return nan_if_bad(codes.max(), StabilitySelection(*numbers, threshold, q, bound))
 
 
+@with_lasso_args(selection_frequencies)
 def stability_selection(
     X: ArrayLike,
     y: ArrayLike,
@@ -112,34 +290,47 @@ def stability_selection(
     key: Array | None = None,
     groups: ArrayLike | None = None,
     strata: ArrayLike | None = None,
-    **options: Any,
+    l1_ratio: ArrayLike = 1.0,
+    family: FamilyLike = "gaussian",
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    penalty_factor: ArrayLike | None = None,
+    lower: ArrayLike | None = None,
+    upper: ArrayLike | None = None,
+    standardize: bool = True,
+    intercept: bool = True,
+    n_lambdas: int = 48,
+    lambda_min_ratio: ArrayLike | None = None,
+    glmnet_scaling: bool = False,
+    solver: str | Solver = "auto",
+    tol: ArrayLike | None = None,
+    max_iter: int | None = None,
 ) -> StabilitySelection:
     """Keep the columns that are among the first q to enter the lasso in most halves of the data.
 
     If noise columns are equally likely to enter, and no likelier than the others, then on average
-    at most q^2 / (p (2 threshold - 1)) of them are kept.
+    at most q^2 / (p (2 threshold - 1)) of them are kept. Unpenalised columns count towards
+    neither q nor p.
 
     Args:
-        X, y, lambdas, **options: As in `selection_frequencies`. The automatic grid, of 48, ends
-            soon after q columns are in. Unpenalised columns count towards neither q nor p.
+        lambdas: (k,) penalties. The automatic grid ends soon after q columns are in.
         threshold: The share of half-samples that a column needs.
         expected_false: The bound to meet, by default 1. q is the largest that does, or else 1.
         q: In place of `expected_false`.
         assumption: "unimodal" takes that of the noise columns' frequencies, which about halves the
             bound.
         pairs: The number of random splits in two. Both halves are fitted.
-        key, groups, strata: As in `selection_frequencies`.
     """
+    spec = lasso_spec(**locals())
     if q is not None and expected_false is not None:
         raise ValueError("Give q or expected_false, not both: each follows from the other.")
-    spec = lasso_spec(X, y, lambdas, {"n_lambdas": 48} | options)
     prepare = _PREPARE[inputs.choice("assumption", assumption, _PREPARE)]
     draws = 2 * inputs.count("pairs", pairs)
     bound = 1.0 if expected_false is None else expected_false
     settings = scalars(spec, _RULES, threshold=threshold, q=q, pairs=pairs, expected_false=bound)
-    # The grid needs only a rough path, and so no code to mend one.
+    # The grid needs only a rough path, and so no fallback.
     size, bound, grid, status = prepare(dataclasses.replace(spec, fallback=False), settings)
     raise_if_bad_input(spec, status)
-    plan = dataclasses.replace(resampling(spec, draws, key, True, groups, strata), most=size)
-    counted = count_selections(dataclasses.replace(spec, lambdas=grid), plan, draws)
+    plan = dataclasses.replace(_resampling(spec, draws, key, True, groups, strata), most=size)
+    counted = _count_selections(dataclasses.replace(spec, lambdas=grid), plan, draws)
     return _conclude(counted, settings["threshold"], size, bound, status)

@@ -15,20 +15,20 @@ from jaxreg._core.status import Status, check_status
 from jaxreg.cv.measures import Measure
 from jaxreg.cv.schemes import Scheme
 from jaxreg.paths.run import raise_if_bad_input
-from jaxreg.paths.spec import PathSpec
+from jaxreg.paths.spec import FamilyLike, PathSpec
 from jaxreg.selection import criteria
-from jaxreg.selection.arguments import lasso_spec, scalars
-from jaxreg.selection.subsets import exhaustive
+from jaxreg.selection.arguments import lasso_spec, refitting_plan, scalars, with_lasso_args
 from jaxreg.selection.subsets.driver import Search, find_subsets
 from jaxreg.selection.subsets.result import Subsets
+from jaxreg.selection.subsets.searches import all_subsets
 from jaxreg.selection.subsets.terms import Terms, make_terms
-from jaxreg.selection.validation import make_plan
 
 MOST_BOUNDED_TERMS = 50  # for branch and bound
 MOST_UNBOUNDED_MODELS = 20_000_000  # for least squares where bounds are of no help
 MOST_UNBOUNDED_TERMS = 1000
 MOST_GLM_MODELS = 2**16
 _USUAL_WIDE_GLM_SIZE = 20
+_STARTS = {"forward": ["null"], "backward": ["full"], "both": ["null", "full"]}
 
 _PROGRAM = Program(find_subsets)
 
@@ -80,8 +80,6 @@ def _find(spec: PathSpec, search: Search) -> Subsets:
 
 
 def _run(
-    X: ArrayLike,
-    y: ArrayLike,
     *,
     direction: str | None = None,
     start: str | None = None,
@@ -97,7 +95,7 @@ def _run(
     measure: Measure | None,
     **model: Any,
 ) -> Subsets:
-    spec = lasso_spec(X, y, None, model)
+    spec = lasso_spec(**model)
     n, p = spec.X.shape
     if spec.family.target == "multi":
         raise ValueError("family cannot be mgaussian here. Map over the responses with jax.vmap.")
@@ -122,12 +120,12 @@ def _run(
     if direction is None:
         _refuse_if_too_many(spec, structure, sizes)
         if not spec.family.is_gaussian:
-            listed = exhaustive.candidates(structure, sizes)
+            listed = all_subsets(structure, sizes)
     numbers = scalars(spec, criteria.RULES, dispersion=dispersion, ebic_gamma=ebic_gamma)
     folds = 10 if folds is None else folds
     search = Search(
         structure,
-        make_plan(spec, folds, key, measure) if criterion == "cv" else None,
+        refitting_plan(spec, folds, key, measure) if criterion == "cv" else None,
         listed,  # type: ignore[arg-type]
         **numbers,
         sizes=sizes,
@@ -138,17 +136,17 @@ def _run(
     result = _find(spec, search)
     raise_if_bad_input(spec, result.models.status)
     if is_plain_call(spec, result):
-        check_status(
-            np.asarray(result.models.status)[int(result.size)], subject="The selected model"
-        )
+        selected = np.asarray(result.models.status)[int(result.size)]
+        check_status(selected, subject="The selected model")
     return result
 
 
+@with_lasso_args()
 def best_subsets(
     X: ArrayLike,
     y: ArrayLike,
     *,
-    family: Any = "gaussian",
+    family: FamilyLike = "gaussian",
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
     intercept: bool = True,
@@ -169,7 +167,8 @@ def best_subsets(
     to 16 terms. A small `max_size` allows more.
 
     Args:
-        X, y, family, weights, offset, intercept: As in `glm`.
+        family: As in `glm`.
+        weights: (n,) weights of the rows, as in `glm`.
         criterion: What selects a size: "aic", "aicc", "bic", "ebic", "cp", "gcv", "adj_r2", or "cv"
             to repeat the search in each of `folds`. By default "aic", or "ebic" if the columns are
             enough to fit every row. Among terms of several columns, it also ranks within a size.
@@ -179,7 +178,7 @@ def best_subsets(
         requires: For a term, those that must be in whenever it is.
         dispersion: The variance in Cp. By default, that of the model with all terms.
         ebic_gamma: The weight of the extended BIC's penalty for the number of models.
-        folds, key, measure: As in `elastic_net_cv`, for `criterion="cv"`. There are 10 folds.
+        folds: For `criterion="cv"`: a number, by default 10; a label for each row; or a scheme.
 
     Returns:
         `Subsets`. A bad value sets `status`, and in a plain call raises. Where float32 cannot tell
@@ -188,31 +187,42 @@ def best_subsets(
     return _run(**locals())
 
 
+@with_lasso_args(best_subsets)
 def stepwise(
     X: ArrayLike,
     y: ArrayLike,
     direction: str = "forward",
     *,
     start: str | None = None,
-    **options: Any,
+    family: FamilyLike = "gaussian",
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    intercept: bool = True,
+    criterion: str | None = None,
+    max_size: int | None = None,
+    terms: Iterable[Hashable] | None = None,
+    force: Iterable[Hashable] | None = None,
+    requires: Mapping[Hashable, Iterable[Hashable]] | None = None,
+    dispersion: ArrayLike | None = None,
+    ebic_gamma: ArrayLike = 1.0,
+    folds: int | ArrayLike | Scheme | None = None,
+    key: Array | None = None,
+    measure: Measure | None = None,
 ) -> Subsets:
     """Add or drop one term at a time, always by the move that is best for the criterion.
 
     The selected model is where no move improves the criterion, as with R's `step`. The search then
-    goes on to the remaining sizes, as `regsubsets` does.
+    goes on to the remaining sizes, as `regsubsets` does. With `criterion="cv"`, moves are ranked by
+    AIC.
 
     Args:
-        X, y, **options: As in `best_subsets`. With `criterion="cv"`, moves are ranked by AIC.
         direction: "forward", "backward" or "both".
         start: For "both": "null" (the default) starts from the forced terms, and "full" from all.
 
     Returns:
         `Subsets`, with the best model that the search met at each size.
     """
-    direction = inputs.choice("direction", direction, ["forward", "backward", "both"])
-    starts = {"forward": ["null"], "backward": ["full"], "both": ["null", "full"]}[direction]
-    start = inputs.choice(f"For direction {direction!r}, start", start or starts[0], starts)
-    defaults = best_subsets.__kwdefaults__ or {}
-    for name in options.keys() - defaults.keys():
-        raise TypeError(f"There is no option called {name!r}.")
-    return _run(X, y, direction=direction, start=start, **(defaults | options))
+    inputs.choice("direction", direction, _STARTS)
+    start = start or _STARTS[direction][0]
+    inputs.choice(f"For direction {direction!r}, start", start, _STARTS[direction])
+    return _run(**locals())

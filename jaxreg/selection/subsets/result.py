@@ -1,20 +1,20 @@
 """The results of a search over subsets."""
 
 import dataclasses
-from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._core import inputs
+from jaxreg._core.docstrings import with_args_of
 from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.pytree import pytree, static
+from jaxreg.cv.result import CrossValidation, RuleName, Scale, wants_minimum
 from jaxreg.families import Family
 from jaxreg.paths.result import Path
 from jaxreg.selection import criteria
-from jaxreg.selection.choosing import least, pick, wants_minimum
-from jaxreg.selection.criteria import Criteria
+from jaxreg.selection.criteria import Criteria, least
 
 
 @pytree
@@ -34,11 +34,15 @@ class Submodel:
     family: Family
     has_offset: bool = static()
 
-    def predict(self, X: ArrayLike, **options: Any) -> Array:
+    @with_args_of(Path.predict)
+    def predict(
+        self, X: ArrayLike, *, offset: ArrayLike | None = None, scale: Scale = "link"
+    ) -> Array:
         """As `Path.predict`, for rows with all p columns."""
         zero = jnp.zeros_like(self.deviance)
         numbers = zero, self.coef, self.intercept, zero, zero, self.status
-        return Path(*numbers, self.family, False, self.has_offset).predict(X, **options)
+        path = Path(*numbers, self.family, False, self.has_offset)
+        return path.predict(X, offset=offset, scale=scale)
 
 
 @pytree
@@ -98,17 +102,33 @@ class Subsets:
         return None if self.held_out is None else self._from_one(self.held_out[..., 1])
 
     def at(self, size: ArrayLike) -> Submodel:
-        """The model of this size, from 0. In a batch, each member may have its own."""
+        """The model of one size.
+
+        Args:
+            size: From 0. In a batch, each member may have its own.
+        """
         largest = self.models.status.shape[-1] - 1
         if isinstance(size, int) and not 0 <= size <= largest:
             raise IndexError(f"size must lie between 0 and {largest}, not {size}.")
-        numbers = dataclasses.replace(self.models, family=None)  # type: ignore[arg-type]
-        return dataclasses.replace(pick(numbers, size, self.size.shape), family=self.models.family)
+        batch = self.size.shape
+        position = jnp.broadcast_to(jnp.asarray(size), batch)
 
-    def best(
-        self, criterion: str | None = None, *, rule: Literal["min", "1se"] = "min"
-    ) -> Submodel:
-        """The selected model; or, given a `criterion`, the best by that over all sizes."""
+        def pick(values: Array) -> Array:
+            where = position.reshape(*batch, *[1] * (values.ndim - len(batch)))
+            fill = False if values.dtype == bool else None
+            picked = jnp.take_along_axis(values, where, len(batch), fill_value=fill)
+            return picked.squeeze(len(batch))
+
+        numbers = dataclasses.replace(self.models, family=None)  # type: ignore[arg-type]
+        return dataclasses.replace(jax.tree.map(pick, numbers), family=self.models.family)
+
+    @with_args_of(CrossValidation.best)
+    def best(self, criterion: str | None = None, *, rule: RuleName = "min") -> Submodel:
+        """The selected model.
+
+        Args:
+            criterion: Take the best by this over all sizes instead.
+        """
         if not wants_minimum(rule):
             if self.size_1se is None or criterion is not None:
                 raise ValueError("rule='1se' is only for a search with criterion='cv'.")
@@ -118,8 +138,14 @@ class Subsets:
         name = inputs.choice("criterion", criterion, criteria.NAMES)
         return self.at(least(name, self.models.criteria.loss(name)))
 
+    @with_args_of(CrossValidation.predict)
     def predict(
-        self, X: ArrayLike, *, rule: Literal["min", "1se"] = "min", **options: Any
+        self,
+        X: ArrayLike,
+        *,
+        rule: RuleName = "min",
+        offset: ArrayLike | None = None,
+        scale: Scale = "link",
     ) -> Array:
         """From the selected model."""
-        return self.best(rule=rule).predict(X, **options)
+        return self.best(rule=rule).predict(X, offset=offset, scale=scale)

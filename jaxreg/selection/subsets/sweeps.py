@@ -1,4 +1,4 @@
-"""Least squares on a changing set of columns, by sweeps of the tableau of [X, y].
+"""Least squares on a changing set of columns, by sweeps (Goodnight, 1979) of the tableau of [X, y].
 
 The queue of updates is never flushed. A move then costs one row of the tableau, wide data need no
 Gram matrix, and a search backtracks by shortening the queue.

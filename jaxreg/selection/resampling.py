@@ -1,4 +1,8 @@
-"""`bootstrap`."""
+"""Resamples of rows or groups, and `bootstrap`.
+
+A resample is a vector of weights: how many times each row is drawn. See Efron (1979), and for the
+BCa limits Efron (1987).
+"""
 
 import functools
 import inspect
@@ -8,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.scipy.special import ndtr, ndtri
 
 from jaxreg._core import inputs
@@ -17,19 +21,103 @@ from jaxreg._core.numeric import power_of_two, ratio
 from jaxreg._core.program import evictable, is_plain_call
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.reductions import total
-from jaxreg._core.status import Status, checked, warn
+from jaxreg._core.status import Status, check_status, checked, warn
+from jaxreg.cv.schemes import random_key
 from jaxreg.families import as_family
 from jaxreg.inference.fit import LEVEL
 from jaxreg.inference.glm import glm
 from jaxreg.inference.ols import ols
 from jaxreg.paths.result import Path
 from jaxreg.selection.arguments import dense
-from jaxreg.selection.dispersion import leaves_enough_rows
+from jaxreg.selection.criteria import leaves_enough_rows
 from jaxreg.selection.path_criteria import elastic_net_ic, lasso_ic, ridge_ic
-from jaxreg.selection.resamples import has_rows, population, random_key, repeated
 from jaxreg.selection.subsets.api import best_subsets, stepwise
 from jaxreg.studies.api import map_batch
 from jaxreg.studies.member import would_wrap
+
+
+@pytree
+class Population:
+    """The m units that are drawn: rows, or groups of rows. Each draw stays within its stratum.
+
+    Units without a row of positive weight form a last stratum, and so take no real unit's place.
+    """
+
+    unit_of_row: Array | None  # (n,) None if the units are the rows
+    order: Array  # (m,) the units, by stratum
+    start: Array  # (m,) for each position in `order`, where its stratum begins
+    size: Array  # (m,) and how many units that has
+    count: Array  # () the units that have weight
+
+    def _by_row(self, counts: Array) -> Array:
+        return counts if self.unit_of_row is None else counts[self.unit_of_row]
+
+    def bootstrap(self, key: Array) -> Array:
+        """(n,) counts, from as many draws with replacement as there are units."""
+        # One 32-bit number per draw. Its remainder is uneven by under size / 2^32.
+        draws = jax.random.bits(key, self.order.shape, jnp.uint32) % self.size.astype(jnp.uint32)
+        drawn = self.order[self.start + draws.astype(jnp.int32)]
+        return self._by_row(jnp.zeros_like(self.order).at[drawn].add(1))
+
+    def half(self, key: Array, second: Array) -> Array:
+        """(n,) 1 for one of two disjoint random halves, and 0 elsewhere."""
+        shuffle = jax.random.bits(key, self.order.shape, jnp.uint32)
+        shuffled = lax.sort((self.start, shuffle, self.order), num_keys=2)[2]
+        position = jnp.arange(len(shuffled))
+        taken = (position % 2 == second) & (position < self.count // 2 * 2)
+        return self._by_row(jnp.zeros_like(self.order).at[shuffled].set(taken.astype(jnp.int32)))
+
+    def without(self, block: Array, n_blocks: int) -> Array:
+        """(n,) 0 for one of `n_blocks` even shares of the units, and 1 elsewhere."""
+        position = jnp.arange(len(self.order))
+        kept = (position % n_blocks != block).astype(jnp.int32)
+        return self._by_row(jnp.zeros_like(self.order).at[self.order].set(kept))
+
+
+@evictable
+@jax.jit
+def _arrange(unit_of_row: Any, strata: Array, weights: Any) -> Population:
+    present = jnp.ones(len(strata), bool)
+    if weights is not None:
+        rows = jnp.arange(len(weights)) if unit_of_row is None else unit_of_row
+        present = (~present).at[rows].max(weights > 0)
+    keys = jnp.where(present, strata.astype(float), jnp.inf)
+    order = jnp.argsort(keys).astype(jnp.int32)
+    start, stop = (jnp.searchsorted(keys[order], keys[order], side=x) for x in ("left", "right"))
+    return Population(unit_of_row, order, start, stop - start, present.sum(dtype=jnp.int32))
+
+
+def population(n: int, weights: Any, groups: Any, strata: Any) -> Population:
+    """`strata` may be traced, unless there are `groups`."""
+    if strata is None:
+        strata = np.zeros(n, np.int32)
+    elif inputs.is_traced(strata) and groups is None:
+        strata = inputs.vector("strata", strata, n, "row")
+    else:
+        strata = inputs.labels("strata", strata, n)[1].astype(np.int32)
+    if groups is None:
+        return _arrange(None, strata, weights)
+    names, codes = inputs.labels("groups", groups, n)
+    if len(names) < 2:
+        raise ValueError("groups must hold at least two different labels.")
+    of_group = np.zeros(len(names), np.int32)
+    of_group[codes] = strata
+    if (split := of_group[codes] != strata).any():
+        raise ValueError(f"The group {names[codes[split.argmax()]]} lies in more than one stratum.")
+    return _arrange(codes.astype(np.int32), of_group, weights)
+
+
+def repeated(counts: Array, size: int) -> tuple[Array, Array]:
+    """`size` row numbers and their weights, 1 or 0. If that is too few, counts stay as weights."""
+    copies = jnp.where(counts.sum() <= size, counts, counts > 0)
+    rows = jnp.repeat(jnp.arange(len(counts)), copies, total_repeat_length=size)
+    return rows, jnp.where(jnp.arange(size) < copies.sum(), counts[rows] // copies[rows], 0)
+
+
+def has_rows(family: Any) -> bool:
+    """Whether it may hold something for each row, as Cox's strata are."""
+    return any(np.ndim(leaf) for leaf in jax.tree.leaves(family))
+
 
 METHODS = ("percentile", "basic", "normal", "bca")
 _MOST_JACKKNIFE_BLOCKS = 200
@@ -66,7 +154,12 @@ class Bootstrap:
         return jnp.nanmean(jnp.where(jnp.isnan(values), values, values != 0), self._axis)
 
     def confint(self, level: ArrayLike = 0.95, method: str | None = None) -> Array:
-        """(..., 2) lower and upper limits."""
+        """(..., 2) lower and upper limits.
+
+        Args:
+            level: Their coverage.
+            method: "percentile", "basic", "normal" or "bca"; by default as given to `bootstrap`.
+        """
         method = inputs.choice("method", method or self.method, METHODS)
         if method == "bca" and self.acceleration is None:
             raise ValueError("These limits need a jackknife: pass method='bca' to bootstrap.")
@@ -137,16 +230,17 @@ def _acceleration(left_out: Array, counted: Array) -> Array:
     return ratio(jnp.nansum(influence**3, -1), 6 * jnp.nansum(influence**2, -1) ** 1.5).T
 
 
-def _announce(result: Bootstrap, incomplete: Array) -> None:
+def _check_resamples(result: Bootstrap, incomplete: Array) -> None:
     codes, draws = np.asarray(result.status), len(result.status)
+    if (codes == Status.BAD_LAMBDAS).any():
+        raise ValueError("fit gives each resample its own lambdas. Have it fix them.")
     if lacking := int(np.asarray(incomplete)[:draws].sum()):
         warn(
             f"{lacking:,} of {draws:,} resamples have no value for some entry, and are left out of "
             "its limits. A rare class or level is the usual cause; strata= keeps it in each."
         )
-    for code in (Status.NOT_CONVERGED, Status.SEPARATED):
-        if count := int((codes == code).sum()):
-            warn(f"The fit is {code.name} in {count:,} of {draws:,} resamples; see .status.")
+    failed = np.where(np.isin(codes, [Status.NOT_CONVERGED, Status.SEPARATED]), codes, Status.OK)
+    check_status(failed, where=lambda hit: f"in {hit.sum():,} of {draws:,} resamples")
 
 
 def bootstrap(
@@ -169,7 +263,9 @@ def bootstrap(
         fit: `fit(X, y, weights=..., **options)`, such as `ols`, `glm`, `lasso` or `lasso_cv`; or a
             function of your own that JAX can trace. Paths are all fitted at the same lambdas.
             `ols`, `glm` and the searches by a criterion count their rows, and so get copies.
-        X, y, **options: For `fit`.
+        X: (n, p) predictors, for `fit`.
+        y: The response, for `fit`.
+        **options: For `fit`.
         draws: The number of resamples. Resample i is the same whatever that is.
         key: A JAX random key. Without one, the resamples are the same in every call.
         statistic: From a fit to an array. By default `params`, or else `coef`, of the fit or of its
@@ -239,7 +335,5 @@ def bootstrap(
         values, codes = values[:draws], codes[:draws]
     result = Bootstrap(estimate, values, codes, acceleration, method)
     if is_plain_call(result):
-        if (np.asarray(codes) == Status.BAD_LAMBDAS).any():
-            raise ValueError("fit gives each resample its own lambdas. Have it fix them.")
-        _announce(result, incomplete)
+        _check_resamples(result, incomplete)
     return result
