@@ -41,6 +41,7 @@ MODELS = {
     "stepwise": _along_a_path("stepwise"),
     "bootstrap": _along_a_path("bootstrap", draws=20),
     "stability_selection": _along_a_path("stability_selection", LAMBDAS, pairs=5),
+    "with_formula": lambda: jaxreg.with_formula(jaxreg.ols)(FORMULA, DATA),
     "debiased_lasso": _along_a_path("debiased_lasso", 0.1),
 }
 METHODS = ("summary", "table", "predict", "confint", "anova", "drop1", "influence", "vif")

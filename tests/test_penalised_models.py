@@ -12,7 +12,7 @@ from formula_cases import new, training
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxreg
-from jaxreg._adapter.folds import Padded
+from jaxreg._adapter.padding import Padded
 
 DATA = training()
 FORMULA = "y ~ g * x + z + gap + h"
@@ -114,7 +114,7 @@ def test_options_by_name_and_a_failure_to_converge():
     assert "NOT_CONVERGED" in unfinished.table()["status"].tolist()
     with pytest.raises(ValueError, match="penalty_factor names 'zz'"):
         jaxreg.lasso(FORMULA, DATA, penalty_factor={"zz": 0})
-    with pytest.raises(TypeError, match="glmnet's is l1_ratio"):
+    with pytest.raises(TypeError, match="glmnet's alpha is l1_ratio"):
         jaxreg.elastic_net(FORMULA, DATA, alpha=0.5)
 
 

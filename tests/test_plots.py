@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 
 import jaxreg
 from jaxreg.inference.diagnostics import roc
-from jaxreg.plot.labels import name_columns, name_rows
+from jaxreg.plot.canvas import name_columns, name_rows
 
 matplotlib.use("agg")
 DATA = training()

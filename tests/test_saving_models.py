@@ -17,7 +17,7 @@ from scipy import special
 
 import jaxreg
 from jaxreg._adapter import padding
-from jaxreg.models.saving.models import _KINDS
+from jaxreg.models.saving import _KINDS
 
 STORED = sorted((Path(__file__).parent / "reference" / "saved" / "models").glob("*.npz"))
 QUICK = ("Design", "lm clustered", "lasso_cv")

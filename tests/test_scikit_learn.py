@@ -15,13 +15,13 @@ from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import check_estimator
 
 import jaxreg
-from jaxreg import _LAZY as LAZY
+from jaxreg import sklearn as estimators
 from jaxreg._adapter.padding import Sample
 from jaxreg.sklearn.splitters import as_scheme
 
 DATA = training()
 X, y = DATA[["x", "z", "u", "w", "k"]], DATA.y
-EVERY = [name for name, module in LAZY.items() if "scikit" in module]
+EVERY = [name for name in estimators.__all__ if name not in ("Regressor", "Classifier")]
 # Between them, these have every base class but those of selection. The others compile for minutes.
 QUICK = ["OLSRegressor", "LassoRegressor", "LassoRegressorCV", "ElasticNetClassifier"]
 PARAMETERS = {
@@ -104,7 +104,7 @@ def test_each_column_of_a_matrix_y_gets_its_own_fit():
 
 def test_a_large_sparse_matrix_is_padded_without_being_filled():
     matrix = sparse.random(1001, 3000, 0.001, "csc", np.float32, np.random.RandomState(0))
-    sample = Sample.of(matrix, np.ones(1001), None, None, "gaussian", pad_columns=True)
+    sample = Sample.of(matrix, np.ones(1001), None, None, jaxreg.Gaussian()).padded(True)
     assert sample.X.shape == (1024, 3000) and sample.X.dtype == float
     assert sample.X.nnz == matrix.nnz and not (sample.X[:1001] != matrix).nnz
     assert sample.weights.sum() == 1001

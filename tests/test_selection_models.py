@@ -16,7 +16,7 @@ from sklearn.datasets import load_diabetes
 from sklearn.pipeline import make_pipeline
 
 import jaxreg
-from jaxreg.models.selection.subsets import structure
+from jaxreg.models.selection import structure
 from jaxreg.selection.subsets.terms import make_terms
 
 matplotlib.use("agg")

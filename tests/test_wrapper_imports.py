@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import jaxreg
-from jaxreg import _LAZY as LAZY
+from jaxreg import _LAZY as LAZY, models, sklearn
 
 SCRIPT = """
 import sys
@@ -48,7 +48,8 @@ def test_optional_packages_load_only_when_they_are_needed(tmp_path):
 
 def test_every_lazy_name_loads_and_is_known_to_editors():
     source = Path(jaxreg.__file__).read_text()
-    assert set(re.findall(r"\b(\w+) as \1\b", source)) == set(LAZY)
+    named = re.findall(r"\b(\w+) as \1\b", source.partition("if TYPE_CHECKING:")[2])
+    assert {*named, *models.__all__, *sklearn.__all__} == set(LAZY)
     assert all(getattr(jaxreg, name).__name__ == name for name in LAZY)
 
 

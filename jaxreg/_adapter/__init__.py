@@ -1,1 +1,1 @@
-"""Call the functional layer on padded samples, in float64."""
+"""Call any fit function on a padded sample, in float64, for models and estimators alike."""

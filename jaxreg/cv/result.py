@@ -1,6 +1,7 @@
 """The result of a cross-validation."""
 
-from typing import Any, Literal, TypeAlias
+import dataclasses
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from jax import Array
@@ -9,10 +10,12 @@ from jaxreg._core import inputs
 from jaxreg._core.docstrings import with_args_of
 from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.pytree import pytree, static
+from jaxreg._core.result import Result, Tables
 from jaxreg.cv.measures import Measure, as_loss
 from jaxreg.paths.result import Path
 from jaxreg.paths.run import still_improving
 
+P = TypeVar("P", bound=Path)
 RuleName: TypeAlias = Literal["min", "1se"]
 Scale: TypeAlias = Literal["link", "response", "class"]
 
@@ -30,8 +33,65 @@ def improves_at_end(lambdas: Any, loss: Any) -> np.ndarray:
     return np.asarray(still_improving(lambdas, loss))
 
 
+class Validated(Result, Generic[P]):
+    """Fits to all rows along a path, of which held-out scores have chosen two."""
+
+    index_min: Array
+    index_1se: Array
+    lambda_min: Array
+    lambda_1se: Array
+
+    if TYPE_CHECKING:
+
+        @property
+        def path(self) -> P: ...
+
+    def _fit_at(self, index: Array) -> P:
+        raise NotImplementedError
+
+    def _with_status(self) -> Any:
+        """With the status of the splits in its fits too."""
+        raise NotImplementedError
+
+    def best(self, rule: RuleName = "min") -> P:
+        """The fit to all rows that `rule` chooses.
+
+        Args:
+            rule: "min" is the fit with the best mean score, and "1se" the simplest within one
+                standard error of it.
+        """
+        return self._fit_at(self.index_min if wants_minimum(rule) else self.index_1se)
+
+    def select(self, at: Any = None) -> P:
+        """`best`, with the status of its splits too. A plain call raises if nothing has a score.
+
+        Args:
+            at: "min", the default; "1se"; or among the `lambdas`.
+        """
+        if at is not None and not isinstance(at, str):
+            return self.path.select(at)
+        if not inputs.is_traced(self.lambda_min) and np.isnan(np.asarray(self.lambda_min)).any():
+            raise ValueError("No lambda has a held-out score, so none can be chosen.")
+        return self._with_status().best("min" if at is None else at.removeprefix("lambda."))
+
+    @with_args_of(best, Path.predict)
+    def predict(
+        self,
+        X: ArrayLike,
+        *,
+        rule: RuleName = "min",
+        offset: ArrayLike | None = None,
+        scale: Scale = "link",
+    ) -> Array:
+        """`Path.predict` for the fit that `rule` chooses."""
+        return self.best(rule).predict(X, offset=offset, scale=scale)
+
+    def statistics(self) -> dict[str, Any]:
+        return {"lambda_min": self.lambda_min, "lambda_1se": self.lambda_1se}
+
+
 @pytree
-class CrossValidation:
+class CrossValidation(Validated[Path]):
     """Held-out scores along a path, and the path fitted to all rows.
 
     With a matrix y in the Gaussian family, every array has a last axis for its columns.
@@ -64,24 +124,16 @@ class CrossValidation:
     def lambdas(self) -> Array:
         return self.path.lambdas
 
-    def best(self, rule: RuleName = "min") -> Path:
-        """The fit to all rows at `lambda_min` or `lambda_1se`.
-
-        Args:
-            rule: "min" is the fit with the best mean score, and "1se" the simplest within one
-                standard error of it.
-        """
-        index = self.index_min if wants_minimum(rule) else self.index_1se
+    def _fit_at(self, index: Array) -> Path:
         return self.path.at(index) if self.path.has_lambda_axis else self.path
 
-    @with_args_of(best, Path.predict)
-    def predict(
-        self,
-        X: ArrayLike,
-        *,
-        rule: RuleName = "min",
-        offset: ArrayLike | None = None,
-        scale: Scale = "link",
-    ) -> Array:
-        """`Path.predict` at `lambda_min` or `lambda_1se`."""
-        return self.best(rule).predict(X, offset=offset, scale=scale)
+    def _with_status(self) -> Self:
+        return dataclasses.replace(self, path=dataclasses.replace(self.path, status=self.status))
+
+    def refit_options(self) -> dict[str, Any]:
+        return self.path.refit_options()
+
+    def tables(self) -> Tables:
+        own = self.path.tables()["lambda"] | {"status": self.status}
+        first = {"lambda": self.lambdas, "df": own["df"], "mean": self.mean, "se": self.se}
+        return {"lambda": first | own}

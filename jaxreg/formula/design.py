@@ -10,12 +10,10 @@ import numpy as np
 import pandas as pd
 
 from jaxreg._adapter import padding
-from jaxreg.formula.assembly import assemble
-from jaxreg.formula.coding import Term, code_terms
-from jaxreg.formula.encoder import Encoder, total_offset
+from jaxreg.formula.coding import Term, assemble, code_terms
+from jaxreg.formula.encoder import Encoder, Response, is_cox, read_response, total_offset
 from jaxreg.formula.frames import aligned
 from jaxreg.formula.model_frame import ModelFrame
-from jaxreg.formula.response import Response, is_cox, read_response
 from jaxreg.formula.syntax import Name, names_in, normalised, spelling
 from jaxreg.formula.values import Factor, Matrix, Value, as_numbers, is_missing, listed
 
@@ -78,10 +76,8 @@ class Design:
         found = self.sources[name]
         return self.X[:, found] if isinstance(found, int) else found
 
-    def sample(self, *, pad_columns: bool = False) -> padding.Sample:
-        return padding.Sample.of(
-            self.padded_X, self.y, self.weights, self.offset, self.family, pad_columns=pad_columns
-        )
+    def sample(self) -> padding.Sample:
+        return padding.Sample.of(self.padded_X, self.y, self.weights, self.offset, self.family)
 
     def select(self, labels: Iterable[str]) -> "Design":
         """The same rows with only these terms, each coded as it is here."""

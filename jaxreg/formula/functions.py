@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxreg.formula import bases, factors
+from jaxreg.formula import transforms
 from jaxreg.formula.values import (
     Factor,
     Matrix,
@@ -182,12 +182,12 @@ FUNCTIONS: dict[str, Function] = {
     "is.na": lambda x: logical(is_missing(x)),
     "as.numeric": _as_numeric,
     "as.integer": lambda x: np.trunc(_as_numeric(x)),
-    "as.character": factors.as_character,
-    "tolower": lambda x: factors.respelt(x, str.lower),
-    "toupper": lambda x: factors.respelt(x, str.upper),
-    "interaction": factors.interaction,
-    "Treatment": factors.treatment,
-    "contr.treatment": factors.contr_treatment,
+    "as.character": transforms.as_character,
+    "tolower": lambda x: transforms.respelt(x, str.lower),
+    "toupper": lambda x: transforms.respelt(x, str.upper),
+    "interaction": transforms.interaction,
+    "Treatment": transforms.treatment,
+    "contr.treatment": transforms.contr_treatment,
     "c": _combine,
     "seq": _sequence,
     "cbind": _cbind,
@@ -195,17 +195,17 @@ FUNCTIONS: dict[str, Function] = {
 
 # These take `_state`, and so treat new rows as they treated the training rows.
 STATEFUL: dict[str, Function] = {
-    "poly": bases.poly,
-    "bs": bases.bs,
-    "ns": bases.ns,
-    "scale": bases.scale,
-    "center": bases.center,
-    "factor": factors.factor,
-    "as.factor": factors.factor,
-    "ordered": factors.ordered,
-    "relevel": factors.relevel,
-    "C": factors.with_contrast,
-    "cut": factors.cut,
+    "poly": transforms.poly,
+    "bs": transforms.bs,
+    "ns": transforms.ns,
+    "scale": transforms.scale,
+    "center": transforms.center,
+    "factor": transforms.factor,
+    "as.factor": transforms.factor,
+    "ordered": transforms.ordered,
+    "relevel": transforms.relevel,
+    "C": transforms.with_contrast,
+    "cut": transforms.cut,
     "Surv": _surv,
     "mean": _summary(lambda x: x.mean()),
     "median": _summary(lambda x: np.median(x)),
@@ -222,8 +222,8 @@ CONSTANTS: dict[str, Any] = {
     **dict.fromkeys(["TRUE", "True", "T"], True),
     **dict.fromkeys(["FALSE", "False", "F"], False),
     **dict.fromkeys(["NULL", "None"]),
-    **{f"contr.{name}": name for name in factors.CONTRASTS},
-    **{name: name for name in factors.CONTRASTS},
+    **{f"contr.{name}": name for name in transforms.CONTRASTS},
+    **{name: name for name in transforms.CONTRASTS},
     "NA": math.nan,
     "Inf": math.inf,
     "pi": math.pi,

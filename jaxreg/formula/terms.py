@@ -9,6 +9,9 @@ from jaxreg.formula.syntax import Call, Chain, Constant, Name, Node, names_in, p
 
 MOST_TERMS = 1_000_000
 
+# The terms that make no columns, by their function or operator, and the most arguments of each.
+# `ModelFrame` gives each its meaning.
+SPECIALS = {"offset": 1, "strata": math.inf}
 _NOT_TERMS = {"<", "<=", ">", ">=", "==", "!=", "&", "!", "%%", "%/%"}
 _PRODUCTS = {"*", ":", "/", "%in%"}
 
@@ -21,9 +24,12 @@ class Expansion:
     response: Node
     terms: list[Product]
     variables: dict[str, Node]  # every one that is mentioned, even if only to be removed
-    offsets: list[Node]
-    strata: list[Node]
+    specials: dict[str, list[tuple[Node, ...]]]  # the arguments of each use of each of `SPECIALS`
     intercept: bool
+
+    def arguments_of(self, special: str) -> list[Node]:
+        """Those of all its uses, each once."""
+        return list(dict.fromkeys(x for arguments in self.specials[special] for x in arguments))
 
 
 class _Expander:
@@ -31,7 +37,7 @@ class _Expander:
         self.dot, self.intercept = dot, True
         self.variables: dict[str, Node] = {}
         self.places: dict[str, int] = {}
-        self.specials: dict[str, list[Node]] = {"offset": [], "strata": []}
+        self.specials: dict[str, list[tuple[Node, ...]]] = {name: [] for name in SPECIALS}
 
     def sum(self, node: Node, sign: int | None) -> list[Product]:
         """`sign` is what this part is added with; None inside a product."""
@@ -65,10 +71,11 @@ class _Expander:
                 return [self.variable(Name(name)) for name in self.dot]
             case Call("(", (inner,)):
                 return self.sum(inner, sign)
-            case Call("offset" | "strata" as special, args):
-                if sign != 1 or node.keywords or not args or (special == "offset" and args[1:]):
+            case Call(name, args) | Chain((name, *_), args) if name in SPECIALS:
+                is_named = isinstance(node, Call) and node.keywords
+                if sign != 1 or is_named or not 0 < len(args) <= SPECIALS[name]:
                     raise ValueError(f"{spelling(node)} must be added as a term of its own.")
-                self.specials[special] += [x for x in args if x not in self.specials[special]]
+                self.specials[name].append(args)
                 return []
             case Call("^", (base, exponent)):
                 return self.power(node, self.sum(base, None), exponent)
@@ -155,5 +162,4 @@ def expand(formula: str, columns: Iterable[str]) -> Expansion:
         raise ValueError(f"The formula {formula!r} leaves nothing to estimate.")
     if (spelling(response),) in terms:
         raise ValueError(f"The response {spelling(response)} is also a term of the formula.")
-    offsets, strata = expander.specials.values()
-    return Expansion(response, terms, expander.variables, offsets, strata, expander.intercept)
+    return Expansion(response, terms, expander.variables, expander.specials, expander.intercept)

@@ -13,6 +13,7 @@ from jaxreg._core import inputs
 from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.numeric import matmul
 from jaxreg._core.pytree import pytree
+from jaxreg._core.result import Result, Tables, namespace
 from jaxreg._core.status import Rule, Status, checked, finite
 from jaxreg.inference import diagnostics, messages, wald
 from jaxreg.inference.arguments import Argument, derived, per_fit
@@ -25,7 +26,7 @@ _MOST_WAYS = 4  # each one more doubles the work of a clustered covariance
 
 
 @pytree
-class Fit(Estimates, abc.ABC):
+class Fit(Estimates, Result, abc.ABC):
     """Estimates of q parameters from n rows. Batch axes come before the shapes given here.
 
     A fit does not keep X, so methods that look at the rows take it again.
@@ -78,6 +79,23 @@ class Fit(Estimates, abc.ABC):
     def bic(self) -> Array:
         size = self._bic_size().astype(self.params.dtype)
         return jnp.log(size) * self.n_parameters - 2 * self.log_likelihood
+
+    def coefficients(self) -> tuple[Array, Array]:
+        """Of one fit, with 0 for aliased columns and for a multinomial's reference class."""
+        xp, params = namespace(self.params), self.params
+        aliased = self.basis.aliased.reshape(len(params), *[-1] * (params.ndim - 1))
+        params = xp.where(aliased, 0, params)
+        if getattr(self, "_has_classes", False):
+            params = xp.pad(params, [(0, 0), (1, 0)])
+        return (params[1:], params[0]) if self.has_intercept else (params, xp.zeros_like(params[0]))
+
+    def statistics(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("deviance", "df_resid", "aic", "bic")}
+
+    def tables(self) -> Tables:
+        """By entry of `params`."""
+        tests = {name: getattr(self, name) for name in ("se", "statistic", "p_value")}
+        return {"parameter": {"estimate": self.params} | tests}
 
     def confint(self, level: ArrayLike = 0.95) -> Array:
         """(q, 2) lower and upper Wald limits."""

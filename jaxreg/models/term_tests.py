@@ -1,32 +1,34 @@
-"""Tables that test whole terms, or whole models, as R's `anova` and `drop1` do."""
+"""Tables that test whole terms, or whole models, as R's `anova` and `drop1` do; and
+equations to test. A `model` is from `lm` or `glm`.
+"""
 
 import dataclasses
+import re
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from formulaic.errors import FormulaicError
+from formulaic.utils.constraints import LinearConstraints
 
 from jaxreg._adapter import padding
-from jaxreg._adapter.scope import compute
+from jaxreg._adapter.padding import compute
 from jaxreg._core.status import ConvergenceWarning, Status
 from jaxreg.formula.coding import Term
 from jaxreg.formula.values import listed
 from jaxreg.inference import LinearFit, messages
 from jaxreg.inference.comparison import comparable_deviance, stepwise_aic
-from jaxreg.summary import significance
-from jaxreg.summary.anova import AnovaTable
-from jaxreg.summary.naming import family_name, marked
-from jaxreg.summary.unpenalised import has_tests, is_quasi
+from jaxreg.summary.report import family_name, marked
+from jaxreg.summary.unpenalised import AnovaTable, has_tests, is_quasi, of_reduction
 
-if TYPE_CHECKING:
-    from jaxreg.models.unpenalised import UnpenalisedModel
-
+_STAND_IN = "_parameter_{}_"
+_EXPONENT = re.compile(r"(?<![\w.])(\d+\.?\d*|\.\d+)[eE][-+]?\d+")  # which formulaic cannot read
 _FOR_LEAST_SQUARES = {"reduction": "sum_sq", "deviance": "rss"}
 
 
-def _without(model: "UnpenalisedModel", columns: range) -> Any:
+def _without(model: Any, columns: range) -> Any:
     """The fit without these columns. Set to 0 they are aliased, and the program stays the same."""
     sample = model.design.sample()
     X = padding.padded(sample.X[: sample.n])
@@ -52,7 +54,7 @@ def _table(
     reduction = np.where(sound, columns["reduction"], np.nan)
     deviance = columns.get("deviance", 0)
     judge = fit if scale is None else dataclasses.replace(fit, sigma=scale)
-    test = significance.of_reduction(reduction, columns["df"], deviance, judge)
+    test = of_reduction(reduction, columns["df"], deviance, judge)
     table = pd.DataFrame(columns | {_letter(fit): test.statistic, "p_value": test.p_value}, labels)
     table = table.rename(columns=_FOR_LEAST_SQUARES) if isinstance(fit, LinearFit) else table
     return AnovaTable(marked(table, np.maximum(status, fit.status)))
@@ -71,14 +73,14 @@ def _successive(fits: Sequence[Any], labels: Any, deviance: np.ndarray) -> pd.Da
     return _table(fits[int(df_resid.argmin())], labels, columns, either)
 
 
-def _require_classical(*models: "UnpenalisedModel") -> None:
+def _require_classical(*models: Any) -> None:
     if any(model.naming.covariance for model in models):
         raise ValueError("anova needs the classical covariance. Use drop1 or hypothesis.")
 
 
-def sequential(model: "UnpenalisedModel") -> pd.DataFrame:
+def sequential(model: Any) -> pd.DataFrame:
     _require_classical(model)
-    fit, design = model._fit, model.design
+    fit, design = model.result, model.design
     labels, p = [term.label for term in design.terms], len(design.names)
     if not isinstance(fit, LinearFit):
         fits = [*(_without(model, range(term.columns.start, p)) for term in design.terms), fit]
@@ -91,7 +93,7 @@ def sequential(model: "UnpenalisedModel") -> pd.DataFrame:
     return AnovaTable(table.astype({"df": int}))
 
 
-def compare(*models: "UnpenalisedModel") -> pd.DataFrame:
+def compare(*models: Any) -> pd.DataFrame:
     """Nested models, each against the one before."""
     if not all(hasattr(model, "drop1") for model in models):
         raise TypeError("anova compares results of lm, or of glm with a formula.")
@@ -106,16 +108,16 @@ def compare(*models: "UnpenalisedModel") -> pd.DataFrame:
                 f"The models were fitted to different rows: {len(a.y):,} and {len(b.y):,}. "
                 "If values are missing, drop those rows before fitting either."
             )
-        weights = (model._fit.weights[: len(a.y)] for model in (first, other))
+        weights = (model.result.weights[: len(a.y)] for model in (first, other))
         if not (np.array_equal(a.y, b.y) and np.array_equal(*weights)):
             raise ValueError("The models must have the same response and weights.")
-    fits = [model._fit for model in models]
+    fits = [model.result for model in models]
     deviance = np.array([compute(comparable_deviance, fit) for fit in fits])
     return _successive(fits, [model.formula for model in models], deviance)
 
 
-def _kind(model: "UnpenalisedModel") -> tuple[Any, ...]:
-    family, fit = model.design.family, model._fit
+def _kind(model: Any) -> tuple[Any, ...]:
+    family, fit = model.design.family, model.result
     name = type(family) if family.lacks_theta else family_name(family)
     return type(model), name, fit.estimates_dispersion
 
@@ -129,7 +131,7 @@ def _outermost(terms: Sequence[Term]) -> list[Term]:
     return [x for x in terms if not any(set(x.variables) < y for y in larger[x.variables[0]])]
 
 
-def _chosen(model: "UnpenalisedModel", labels: Any) -> list[Term]:
+def _chosen(model: Any, labels: Any) -> list[Term]:
     if labels is None:
         return _outermost(model.design.terms)
     terms, labels = {x.label: x for x in model.design.terms}, np.atleast_1d(labels).tolist()
@@ -138,9 +140,9 @@ def _chosen(model: "UnpenalisedModel", labels: Any) -> list[Term]:
     return [terms[label] for label in labels]
 
 
-def _wald(model: "UnpenalisedModel", terms: Sequence[Term]) -> dict[str, np.ndarray]:
+def _wald(model: Any, terms: Sequence[Term]) -> dict[str, np.ndarray]:
     """That each term's parameters are 0."""
-    fit, start = model._fit, int(model.design.intercept)
+    fit, start = model.result, int(model.design.intercept)
     # Rows of 0 are no constraint, so one shape of matrix serves terms of like size.
     tests = []
     for term in terms:
@@ -153,8 +155,8 @@ def _wald(model: "UnpenalisedModel", terms: Sequence[Term]) -> dict[str, np.ndar
     return {name: np.array([getattr(x, name, blank[name]) for x in tests]) for name in blank}
 
 
-def drop_one(model: "UnpenalisedModel", labels: Any) -> pd.DataFrame:
-    fit: Any = model._fit
+def drop_one(model: Any, labels: Any) -> pd.DataFrame:
+    fit: Any = model.result
     terms = _chosen(model, labels)
     labels = ["<none>", *(term.label for term in terms)]
     if model.naming.covariance:
@@ -184,3 +186,26 @@ def drop_one(model: "UnpenalisedModel", labels: Any) -> pd.DataFrame:
     is_estimated = fit.estimates_dispersion and fit.df_resid > 0
     scale = np.sqrt(deviance[0] / fit.df_resid) if is_estimated else None
     return _table(fit, labels, columns, status, scale)
+
+
+def read_equations(equations: Sequence[str], names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The matrix and the value of `matrix @ params = value`."""
+    text = ", ".join(equations)
+    # Names hold brackets, commas and operators, so they are found first, the longest before others.
+    places = {f"`{name}`": k for k, name in enumerate(names)}
+    places |= {name: k for k, name in enumerate(names)}
+    spellings = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
+    known = re.compile(rf"(?<![\w.:`])(?:{spellings})(?![\w.:`])")
+    plain = known.sub(lambda found: f" {_STAND_IN.format(places[found[0]])} ", text)
+    plain = _EXPONENT.sub(
+        lambda found: np.format_float_positional(float(found[0]), trim="0"), plain
+    )
+    try:
+        parsed = LinearConstraints.from_spec(plain, list(map(_STAND_IN.format, range(len(names)))))
+    except (FormulaicError, KeyError, RuntimeError, SyntaxError, TypeError, ValueError):
+        unknown = re.search(r"`[^`]*`|(?<![\w.])[^\W\d][\w.:]*", known.sub(" ", text))
+        raise ValueError(
+            f"{text!r} must be linear equations in the parameters {listed(names)}."
+            + (f" None is called {unknown[0].strip('`')!r}." if unknown else "")
+        ) from None
+    return parsed.constraint_matrix, parsed.constraint_values

@@ -1,10 +1,12 @@
 """The results of a path fit."""
 
 import dataclasses
-from typing import Any, Literal, Self, TypeVar
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxreg._core import inputs, sparse
@@ -12,13 +14,14 @@ from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.packed import Packed
 from jaxreg._core.program import Program
 from jaxreg._core.pytree import pytree, static
+from jaxreg._core.result import Result, Tables, pick
 from jaxreg.families import Family
 
 T = TypeVar("T")
 
 
 @pytree
-class Path:
+class Path(Result):
     """Fits at k lambdas, on the scale of the original columns.
 
     A scalar lambda leaves out the k axis, and `vmap` puts batch axes before it. With a matrix y
@@ -36,6 +39,8 @@ class Path:
     has_offset: bool = static()
     per_response: bool = static(default=False, kw_only=True)  # whether y was such a matrix
 
+    _for_all_lambdas: ClassVar[tuple[str, ...]] = ("family",)  # the fields without that axis
+
     @property
     def _has_outputs(self) -> bool:
         return self.intercept.ndim > self.lambdas.ndim
@@ -49,8 +54,11 @@ class Path:
         return (nonzero.any(-1) if self._has_outputs else nonzero).sum(-1)
 
     def at(self, index: ArrayLike) -> Self:
-        """The fit at position `index` of the path. Each member of a batch may have its own, and
-        so may each column of a matrix y.
+        """One fit of the path.
+
+        Args:
+            index: Its position. Each member of a batch may have its own, and so may each column of
+                a matrix y.
         """
         if not self.has_lambda_axis:
             raise ValueError("This fit is at a single lambda already.")
@@ -58,14 +66,39 @@ class Path:
         *batch, n_lambdas = self.lambdas.shape[: self.lambdas.ndim - len(last)]
         if isinstance(index, int) and not -n_lambdas <= index < n_lambdas:
             raise IndexError(f"index {index} is outside a path of {n_lambdas} lambdas.")
-        position = jnp.broadcast_to(jnp.asarray(index), (*batch, *last))
+        return self._along_lambda(lambda arrays: pick(arrays, index, tuple(batch), last), False)
 
-        def pick(values: Array) -> Array:
-            where = position.reshape(*batch, *[1] * (values.ndim - position.ndim), *last)
-            return jnp.take_along_axis(values, where, axis=len(batch)).squeeze(len(batch))
+    def _along_lambda(self, change: Callable[[Any], Any], has_lambda_axis: bool) -> Self:
+        """With `change` applied to a pytree of all the arrays that have a lambda axis."""
+        fixed = {name: vars(self)[name] for name in self._for_all_lambdas}
+        changed = change(dataclasses.replace(self, **dict.fromkeys(fixed)))  # type: ignore[arg-type]
+        return dataclasses.replace(changed, **fixed, has_lambda_axis=has_lambda_axis)
 
-        picked = jax.tree.map(pick, dataclasses.replace(self, family=None))  # type: ignore[arg-type]
-        return dataclasses.replace(picked, family=self.family, has_lambda_axis=False)
+    def select(self, at: Any = None) -> Self:
+        """The fits at some of its lambdas.
+
+        Args:
+            at: One of `lambdas`, or a vector of them. By default, all.
+        """
+        if at is None:
+            return self
+        if isinstance(at, str):
+            raise ValueError(f"at must be a lambda: only a cross-validated model has {at!r}.")
+        matches = np.asarray(at)[..., None] == np.asarray(self.lambdas).ravel()
+        if self.lambdas.ndim > self.has_lambda_axis or not matches.any(-1).all():
+            raise ValueError("at must be among the lambdas of a single path. Fit any other anew.")
+        places, lift = matches.argmax(-1), ... if self.has_lambda_axis else None
+        return self._along_lambda(
+            lambda arrays: jax.tree.map(lambda x: x[lift][places], arrays), places.ndim > 0
+        )
+
+    def tables(self) -> Tables:
+        own = {"lambda": self.lambdas, "df": self.df, "dev_ratio": self.dev_ratio}
+        own |= {name: vars(self)[name] for name in ("effective_df", "gcv") if name in vars(self)}
+        return {"lambda": own | {"kkt": self.kkt, "status": self.status}}
+
+    def _column_axes(self) -> dict[str, int]:
+        return {"coef": self.lambdas.ndim - self.per_response}
 
     def predict(
         self,
@@ -83,7 +116,8 @@ class Path:
             scale: "link" is the linear predictor; "response" the mean, probability or relative
                 risk; "class" the likeliest class, or -1 where the prediction is NaN.
         """
-        scales = ["link", "response", "class"] if self.family.classifies else ["link", "response"]
+        classifies = getattr(self.family, "classifies", False)  # a `StandIn` has no flags
+        scales = ["link", "response", "class"] if classifies else ["link", "response"]
         inputs.choice(f"For the {type(self.family).__name__} family, scale", scale, scales)
         if self.per_response:
             return self._predict_responses(X, offset, scale)

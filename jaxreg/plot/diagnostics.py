@@ -1,35 +1,33 @@
-"""R's diagnostic plots of a linear model or a GLM. Rows of weight 0 are left out."""
+"""R's diagnostic plots of a linear model or a GLM, without rows of weight 0; and the ROC curve."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 from jax.scipy.special import ndtri
 from matplotlib.figure import Figure
 
-from jaxreg._adapter.scope import by_rows
+from jaxreg._adapter import padding
+from jaxreg._adapter.padding import by_rows, compute
 from jaxreg.inference import LinearFit
+from jaxreg.inference.diagnostics import roc as curve_of
 from jaxreg.plot import canvas
-from jaxreg.plot.canvas import Axes
-from jaxreg.plot.labels import name_points
+from jaxreg.plot.canvas import Axes, name_points
 from jaxreg.summary.report import trouble
-
-if TYPE_CHECKING:
-    from jaxreg.models.unpenalised import UnpenalisedModel
 
 _NAMED = 3  # the most extreme rows get their labels
 _normal_quantile = jax.jit(ndtri)
 
 
 class _Rows:
-    def __init__(self, model: "UnpenalisedModel") -> None:
-        present = model._fit.weights[: model.naming.n] > 0
+    def __init__(self, model: Any) -> None:
+        present = model.result.weights[: model.naming.n] > 0
         self.influence = model.influence()[present]
         self.standardized = self.influence["standardized"].to_numpy()
         self.residuals = model.pearson_residuals.to_numpy()[present]
         self.predicted = model.predict()[present]
         self.trouble, self.rank = trouble(model.status), model.rank
-        is_linear = isinstance(model._fit, LinearFit)
+        is_linear = isinstance(model.result, LinearFit)
         is_raw = is_linear and model.design.weights is None
         self.residuals_name = "Residual" if is_raw else "Pearson residual"
         self.predicted_name = "Fitted value" if is_linear else "Linear predictor"
@@ -113,25 +111,38 @@ def _leverage(rows: _Rows, ax: Axes | None) -> Axes:
     return ax
 
 
-def residuals(model: "UnpenalisedModel", ax: Axes | None) -> Axes:
-    return _residuals(_Rows(model), ax)
+_PANELS = (_residuals, _quantiles, _scale_location, _leverage)
 
 
-def quantiles(model: "UnpenalisedModel", ax: Axes | None) -> Axes:
-    return _quantiles(_Rows(model), ax)
+def panel(model: Any, number: int, ax: Axes | None) -> Axes:
+    """One of `all_four`."""
+    return _PANELS[number](_Rows(model), ax)
 
 
-def scale_location(model: "UnpenalisedModel", ax: Axes | None) -> Axes:
-    return _scale_location(_Rows(model), ax)
-
-
-def leverage(model: "UnpenalisedModel", ax: Axes | None) -> Axes:
-    return _leverage(_Rows(model), ax)
-
-
-def all_four(model: "UnpenalisedModel", figure: Figure | None) -> Figure:
+def all_four(model: Any, figure: Figure | None) -> Figure:
     rows, figure = _Rows(model), figure or canvas.new_figure((9, 6.8))
-    panels = (_residuals, _quantiles, _scale_location, _leverage)
-    for draw, ax in zip(panels, figure.subplots(2, 2).flat, strict=True):
+    for draw, ax in zip(_PANELS, figure.subplots(2, 2).flat, strict=True):
         draw(rows, canvas.open_frame(ax))
     return figure
+
+
+def roc(
+    score: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    label: str,
+    problem: str | None,
+    ax: Axes | None,
+) -> Axes:
+    size = padding.n_rows(len(y), 1)
+    curve = compute(curve_of, *(padding.extended(x, size, 0) for x in (score, y, weights)))
+    if np.isnan(curve.area):
+        raise ValueError("A ROC curve needs rows of both classes.")
+    ax = canvas.axes(ax, (4.6, 4.4))
+    ax.axline((0, 0), (1, 1), color=canvas.FAINT, ls=":", lw=1)
+    rates = (np.append(0, x) for x in (curve.false_positive, curve.true_positive))
+    ax.plot(*rates, label=f"{label}, AUC {curve.area:.3f}")
+    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect="equal")
+    ax.legend(loc="lower right", frameon=False)
+    canvas.flag(ax, problem)
+    return canvas.name_axes(ax, "False positive rate", "True positive rate")

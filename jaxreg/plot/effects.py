@@ -1,6 +1,6 @@
-"""What a linear model or a GLM says: its fit along one column, and its coefficients."""
+"""What a model says: its fit along one column, and its coefficients."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,13 +10,9 @@ from jaxreg.formula.syntax import names_in
 from jaxreg.formula.values import Factor, Matrix, Value, as_factor, listed
 from jaxreg.inference import LinearFit
 from jaxreg.plot import canvas
-from jaxreg.plot.canvas import Axes
-from jaxreg.plot.labels import name_columns, name_rows
-from jaxreg.summary.naming import INTERCEPT, flat_labels
-from jaxreg.summary.report import trouble
-
-if TYPE_CHECKING:
-    from jaxreg.models.unpenalised import UnpenalisedModel
+from jaxreg.plot.canvas import Axes, name_columns, name_rows
+from jaxreg.summary import tabulate
+from jaxreg.summary.report import INTERCEPT, MOST_ROWS, Naming, coefficients, flat_labels, trouble
 
 _GRID, _MOST_GROUPS = 200, 10
 
@@ -37,7 +33,7 @@ def _column(design: Design, name: str, as_levels: bool = False) -> Any:
     return factor if factor.origin == "logical" else factor.used()
 
 
-def typical_size(value: Value, n: int) -> Value:
+def _typical(value: Value, n: int) -> Value:
     """The median or the commonest level, n times."""
     if isinstance(value, Factor):
         return value[np.full(n, np.bincount(value.codes[value.codes >= 0]).argmax())]
@@ -49,17 +45,17 @@ def typical_size(value: Value, n: int) -> Value:
 def _bands(model: Any, grid: dict[str, Any], level: float, noise: bool) -> list[pd.DataFrame]:
     """The confidence band, then the prediction band if there is `noise` to show."""
     design = model.design
-    options: dict[str, Any] = {} if isinstance(model._fit, LinearFit) else {"scale": "response"}
+    options: dict[str, Any] = {} if isinstance(model.result, LinearFit) else {"scale": "response"}
     options |= {"offset": np.median(design.offset)} if design.encoder.needs_offset else {}
     kinds = ["confidence", "prediction"] if noise else ["confidence"]
     return [model.predict(grid, interval=kind, level=level, **options) for kind in kinds]
 
 
 def fit_with_bands(
-    model: "UnpenalisedModel", x: str | None, by: str | None, level: float, ax: Axes | None
+    model: Any, x: str | None, by: str | None, level: float, ax: Axes | None
 ) -> Axes:
     design = model.design
-    model._fit._require_plain_rows("plot_fit")
+    model.result._require_plain_rows("plot_fit")
     if x is None:
         if len(free := [name for name in design.sources if name != by]) != 1:
             raise ValueError(f"Say which column to draw the fit along: {listed(free)}.")
@@ -69,15 +65,13 @@ def fit_with_bands(
         raise ValueError(f"{by} has {len(groups.levels):,} values, and at most {_MOST_GROUPS} fit.")
     is_discrete, labels = isinstance(along, Factor), [None] if groups is None else groups.labels
     size = len(along.levels) if is_discrete else _GRID
-    held = {
-        name: typical_size(design.source(name), size) for name in design.sources.keys() - {x, by}
-    }
+    held = {name: _typical(design.source(name), size) for name in design.sources.keys() - {x, by}}
     # With other columns held fixed, the points need not lie within a prediction band.
-    noise = isinstance(model._fit, LinearFit) and design.weights is None and not (held or by)
+    noise = isinstance(model.result, LinearFit) and design.weights is None and not (held or by)
 
     ax, named = canvas.axes(ax), list[Any]()
     for k, label in enumerate(labels):
-        rows = (model._fit.weights[: len(along)] > 0) & (groups is None or groups.codes == k)
+        rows = (model.result.weights[: len(along)] > 0) & (groups is None or groups.codes == k)
         if not rows.any():
             continue
         own, colour = along[rows], canvas.INK if groups is None else f"C{k}"
@@ -125,19 +119,35 @@ def _response_name(design: Design) -> str:
     return name if classes is None else f"Probability that {name} is {classes[1]}"
 
 
-def coefficient_intervals(
-    model: "UnpenalisedModel", level: float, intercept: bool, ax: Axes | None
-) -> Axes:
+def coefficient_intervals(model: Any, level: float, intercept: bool, ax: Axes | None) -> Axes:
     table = model.confint(level).assign(estimate=model.params.to_numpy())
     table = table[intercept | (table.index.get_level_values(-1) != INTERCEPT)]
     if table.empty:
         raise ValueError("The model has only an intercept: pass intercept=True.")
+    title = f"Estimate with {100 * level:g}% confidence interval"
+    return intervals(table, title, trouble(model.status), ax)
+
+
+def estimates(result: Any, naming: Naming, ax: Axes | None) -> Axes:
+    """Of any result."""
+    if "estimate" not in (table := tabulate(result, naming)):
+        table = pd.DataFrame({"estimate": coefficients(result.select(), naming)})
+    table = table[table.index.get_level_values(0) != INTERCEPT].iloc[:MOST_ROWS]
+    return intervals(table, "Estimate", trouble(np.max(result.status)), ax)
+
+
+def intervals(table: pd.DataFrame, title: str, problem: str | None, ax: Axes | None) -> Axes:
+    """Each row's `estimate`, and whichever it has of `lower` and `upper`, and of `lasso`."""
     names = flat_labels(table.index)
     ax, places = canvas.axes_for_rows(ax, names), np.arange(len(table))
     ax.axvline(0, color=canvas.FAINT, lw=1)
-    ax.hlines(places, table["lower"], table["upper"], color=canvas.INK)
+    if "lower" in table and "upper" in table:
+        ax.hlines(places, table["lower"], table["upper"], color=canvas.INK)
     ax.plot(table["estimate"], places, "o", color=canvas.INK, ms=5)
+    if "lasso" in table:
+        ax.plot(table["lasso"], places, "x", color=canvas.ACCENT, ms=5, label="Lasso")
+        ax.legend(frameon=False)
     name_rows(ax, names)
     ax.set_ylim(len(table) - 0.4, -0.6)
-    canvas.flag(ax, trouble(model.status))
-    return canvas.name_axes(ax, f"Estimate with {100 * level:g}% confidence interval", "")
+    canvas.flag(ax, problem)
+    return canvas.name_axes(ax, title, "")

@@ -39,14 +39,13 @@ class AdaptivePath(Path):
 
     penalty_factor: Array  # (p,) infinite for the columns that the pilot excluded
 
-    def at(self, index: ArrayLike) -> "AdaptivePath":
-        """One fit, with the same factors.
+    _for_all_lambdas = ("family", "penalty_factor")
 
-        Args:
-            index: Its position in the path.
-        """
-        fit = Path(**{x.name: getattr(self, x.name) for x in dataclasses.fields(Path)}).at(index)
-        return AdaptivePath(**vars(fit), penalty_factor=self.penalty_factor)
+    def refit_options(self) -> dict[str, Any]:
+        return {"penalty_factor": self.penalty_factor}
+
+    def _column_axes(self) -> dict[str, int]:
+        return super()._column_axes() | {"penalty_factor": -1}
 
 
 @pytree

@@ -20,6 +20,7 @@ from jaxreg._core.numeric import eps, once, power_of_two
 from jaxreg._core.program import evictable
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.reductions import total
+from jaxreg._core.result import namespace
 from jaxreg._core.status import Rule, Status, finite
 from jaxreg._core.sums import norm
 from jaxreg.cv.api import lasso_cv
@@ -205,12 +206,13 @@ class CriterionConstants:
 
 def least(name: str, losses: Array) -> Array:
     """The first position of the least along the last axis, or its length if all are NaN."""
-    defined = ~jnp.isnan(losses)
+    xp = namespace(losses)
+    defined = ~xp.isnan(losses)
     if losses.ndim == 1 and not inputs.is_traced(losses) and not defined.any():
         cause = ", or the square of y is out of range" if name == "gcv" else ""
         raise ValueError(f"{name} is undefined for every model: there are too few rows{cause}.")
-    position = jnp.where(defined, losses, jnp.inf).argmin(-1)
-    return jnp.where(defined.any(-1), position, losses.shape[-1]).astype(jnp.int32)
+    position = xp.where(defined, losses, xp.inf).argmin(-1)
+    return xp.where(defined.any(-1), position, losses.shape[-1]).astype(xp.int32)
 
 
 def response_unit(objective: Objective) -> Array:

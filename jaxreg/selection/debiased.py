@@ -24,6 +24,7 @@ from jaxreg._core.numeric import entry, matmul, once, ratio
 from jaxreg._core.program import Program, evictable, is_plain_call, with_fallback
 from jaxreg._core.pytree import pytree
 from jaxreg._core.reductions import total
+from jaxreg._core.result import Result, Tables, namespace
 from jaxreg._core.status import (
     Rule,
     Status,
@@ -36,7 +37,7 @@ from jaxreg._core.status import (
 from jaxreg.cv.api import lasso_cv
 from jaxreg.cv.schemes import Scheme
 from jaxreg.families import Gaussian
-from jaxreg.inference import StudentT
+from jaxreg.inference import StudentT, p_adjust
 from jaxreg.inference.basis import inverse_root
 from jaxreg.inference.fit import LEVEL
 from jaxreg.paths import driver
@@ -193,7 +194,7 @@ _RULES = (
 
 
 @pytree
-class DebiasedLasso:
+class DebiasedLasso(Result):
     """Estimates for m of the columns, each adjusted for all the others."""
 
     columns: Array  # (m,)
@@ -212,6 +213,13 @@ class DebiasedLasso:
     def p_value(self) -> Array:
         """(m,) two-sided, for each coefficient alone. `p_adjust` allows for their number."""
         return 2 * StudentT(self.df_test[..., None]).sf(jnp.abs(self.statistic))
+
+    def tables(self) -> Tables:
+        """`p_holm` is Holm's adjustment of `p_value`."""
+        lasso = namespace(self.coef).take_along_axis(self.lasso.coef, self.columns, -1)
+        own = {"column": self.columns, "lasso": lasso, "estimate": self.coef, "se": self.se}
+        own |= {"statistic": self.statistic, "p_value": (p_value := self.p_value)}
+        return {"column": own | {"p_holm": p_adjust(p_value)}}
 
     def confint(self, level: ArrayLike = 0.95) -> Array:
         """(m, 2) lower and upper limits.

@@ -20,6 +20,7 @@ from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.numeric import eps
 from jaxreg._core.program import Program
 from jaxreg._core.pytree import pytree, static
+from jaxreg._core.result import Result, Tables, namespace, pick
 from jaxreg._core.status import Status, nan_if_bad
 from jaxreg.cv.result import Scale, improves_at_end
 from jaxreg.paths import driver
@@ -110,7 +111,7 @@ def _degrees_of_freedom(spec: PathSpec, objective: Objective, lambdas: Array, co
 
 
 @pytree
-class PathCriteria:
+class PathCriteria(Result):
     """Information criteria along a path."""
 
     path: Path
@@ -139,10 +140,27 @@ class PathCriteria:
             criterion: What to go by, if not the one that the fit was given.
         """
         name = inputs.choice("criterion", criterion or self.criterion, criteria.NAMES)
-        falling = jnp.argsort(-self.lambdas)
-        best = least(name, jnp.take_along_axis(self.criteria.loss(name), falling, -1))
-        k = falling.shape[-1]
-        return jnp.take_along_axis(falling, best[..., None], -1, fill_value=k)[..., 0]
+        xp, losses = namespace(self.lambdas), self.criteria.loss(name)
+        falling = (-self.lambdas).argsort(stable=True)
+        best = least(name, xp.take_along_axis(losses, falling, -1))
+        past_end = xp.full_like(falling[..., :1], falling.shape[-1])
+        return pick(xp.concatenate([falling, past_end], -1), best, falling.shape[:-1])
+
+    def select(self, at: Any = None) -> Path:
+        """`best`, or the fits at some of the lambdas.
+
+        Args:
+            at: A criterion's name, or among the `lambdas`.
+        """
+        return self.best(at) if at is None or isinstance(at, str) else self.path.select(at)
+
+    def statistics(self) -> dict[str, Any]:
+        return {"dispersion": self.dispersion}
+
+    def tables(self) -> Tables:
+        own = {name: x for name, x in self.path.tables()["lambda"].items() if name != "gcv"}
+        own |= {"effective_df": self.df, "deviance": self.deviance}
+        return {"lambda": own | vars(self.criteria)}
 
     @with_args_of(index)
     def best(self, criterion: str | None = None) -> Path:

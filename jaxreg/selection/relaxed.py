@@ -3,23 +3,28 @@
 The blend is that of Hastie, Tibshirani and Tibshirani (2020), after Meinshausen (2007).
 """
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxreg._core import control
-from jaxreg._core.docstrings import with_args_of
 from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.program import Program
 from jaxreg._core.pytree import pytree, select, static
 from jaxreg._core.reductions import first, total
+from jaxreg._core.result import Tables, namespace, pick
 from jaxreg._core.status import Rule, Status
 from jaxreg.cv.measures import Measure, as_loss
 from jaxreg.cv.refitting import make_trainer, validate
-from jaxreg.cv.result import CrossValidation, RuleName, Scale, improves_at_end, wants_minimum
+from jaxreg.cv.result import (
+    Validated,
+    improves_at_end,
+)
 from jaxreg.cv.schemes import Scheme
 from jaxreg.cv.scoring import Plan
 from jaxreg.paths import driver
@@ -167,9 +172,12 @@ class RelaxedPath(Path):
     gamma: Array  # (k,) the penalised fit's share
     refitted: Array  # (k,) False where an earlier lambda's refit stands in
 
+    def refit_options(self) -> dict[str, Any]:
+        return {"gamma": self.gamma[..., 0] if self.has_lambda_axis else self.gamma}
+
 
 @pytree
-class RelaxedCV:
+class RelaxedCV(Validated[RelaxedPath]):
     """Held-out scores at g gammas and k lambdas."""
 
     fits: RelaxedPath  # to all rows: the k lambdas at the first gamma, then at the second, ...
@@ -197,22 +205,29 @@ class RelaxedCV:
     def lambdas(self) -> Array:
         return self.fits.lambdas[..., : self.mean.shape[-1]]
 
-    @with_args_of(CrossValidation.best)
-    def best(self, rule: RuleName = "min") -> RelaxedPath:
-        """The fit to all rows that `rule` chooses."""
-        return self.fits.at(self.index_min if wants_minimum(rule) else self.index_1se)
+    @property
+    def path(self) -> RelaxedPath:
+        """The fits to all rows at `gamma_min`, or at the last gamma if nothing has a score."""
+        *batch, g, k = self.mean.shape
+        row = namespace(self.index_min).minimum(self.index_min // k, g - 1)
 
-    @with_args_of(CrossValidation.predict)
-    def predict(
-        self,
-        X: ArrayLike,
-        *,
-        rule: RuleName = "min",
-        offset: ArrayLike | None = None,
-        scale: Scale = "link",
-    ) -> Array:
-        """`Path.predict` for the fit that `rule` chooses."""
-        return self.best(rule).predict(X, offset=offset, scale=scale)
+        def at_gamma(x: Array) -> Array:
+            return pick(x.reshape(*batch, g, k, *x.shape[len(batch) + 1 :]), row, tuple(batch))
+
+        return self.fits._along_lambda(lambda arrays: jax.tree.map(at_gamma, arrays), True)
+
+    def _fit_at(self, index: Array) -> RelaxedPath:
+        return self.fits.at(index)
+
+    def _with_status(self) -> "RelaxedCV":
+        status = namespace(self.status).tile(self.status, self.mean.shape[-2])
+        return dataclasses.replace(self, fits=dataclasses.replace(self.fits, status=status))
+
+    def tables(self) -> Tables:
+        fits = self._with_status().fits
+        mean, se = (x.reshape(fits.lambdas.shape) for x in (self.mean, self.se))
+        first = {"lambda": fits.lambdas, "gamma": fits.gamma, "df": fits.df, "mean": mean, "se": se}
+        return {"lambda": first | fits.tables()["lambda"] | {"refitted": fits.refitted}}
 
 
 class _Relaxed(NamedTuple):

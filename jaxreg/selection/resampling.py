@@ -21,6 +21,7 @@ from jaxreg._core.numeric import power_of_two, ratio
 from jaxreg._core.program import evictable, is_plain_call
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.reductions import total
+from jaxreg._core.result import Result, Tables
 from jaxreg._core.status import Status, check_status, checked, warn
 from jaxreg.cv.schemes import random_key
 from jaxreg.families import as_family
@@ -124,7 +125,7 @@ _MOST_JACKKNIFE_BLOCKS = 200
 
 
 @pytree
-class Bootstrap:
+class Bootstrap(Result):
     """A statistic of any shape, written (...), on the data and on resamples of them."""
 
     estimate: Array  # (...)
@@ -152,6 +153,10 @@ class Bootstrap:
         """(...) the share of resamples in which each entry is not 0: how often it is selected."""
         values = self.replicates
         return jnp.nanmean(jnp.where(jnp.isnan(values), values, values != 0), self._axis)
+
+    def tables(self) -> Tables:
+        """By entry of the statistic."""
+        return {"entry": {x: getattr(self, x) for x in ("estimate", "bias", "se", "nonzero")}}
 
     def confint(self, level: ArrayLike = 0.95, method: str | None = None) -> Array:
         """(..., 2) lower and upper limits.

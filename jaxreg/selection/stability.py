@@ -17,6 +17,7 @@ from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.program import Program, cores, evictable
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.reductions import total
+from jaxreg._core.result import Result, Tables
 from jaxreg._core.status import Rule, Status, finite, nan_if_bad
 from jaxreg.cv.schemes import random_key
 from jaxreg.paths import driver
@@ -29,13 +30,21 @@ from jaxreg.solvers.base import Solver
 
 
 @pytree
-class SelectionFrequencies:
+class SelectionFrequencies(Result):
     """Over resamples, along a path."""
 
     lambdas: Array  # (k,)
     frequency: Array  # (k, p) the share of resamples in which each column is selected
     draws: Array  # () the resamples that could be fitted; one with a single class cannot
     status: Array  # (k,) the worst over those
+
+    def tables(self) -> Tables:
+        """`df` is the mean number of columns that are selected."""
+        own = {"lambda": self.lambdas, "df": self.frequency.sum(-1), "status": self.status}
+        return {"lambda": own}
+
+    def _column_axes(self) -> dict[str, int]:
+        return dict.fromkeys(vars(self).keys() & {"frequency", "probability", "support"}, -1)
 
 
 @pytree
@@ -214,6 +223,10 @@ class StabilitySelection(SelectionFrequencies):
     threshold: Array  # ()
     q: Array  # ()
     expected_false: Array  # () a bound on the mean number of noise columns in `support`
+
+    def tables(self) -> Tables:
+        own = {"probability": self.probability, "selected": self.support}
+        return {"column": own} | super().tables()
 
 
 def _bound(q: Array, p: Array, threshold: Array, pairs: Array, unimodal: bool) -> Array:

@@ -1,146 +1,207 @@
-"""Lasso, ridge and elastic net at one lambda, for scikit-learn."""
+"""Estimators for `fit_path` at one lambda and for `fit_path_cv`, and for their shorthands."""
 
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
-from jaxreg._adapter import fitting, padding
-from jaxreg._adapter.fitting import RIDGE
+from jaxreg._adapter.calling import ADAPTERS, Options
 from jaxreg._adapter.lazy import load
+from jaxreg._adapter.padding import Sample
 from jaxreg._core import inputs
-from jaxreg._core.status import Status
-from jaxreg.paths.result import Path
-from jaxreg.penalties import L1
-from jaxreg.sklearn.base import Classifier, LinearEstimator, Regressor, estimator
+from jaxreg.cv.api import elastic_nets
+from jaxreg.penalties import L1, L2
+from jaxreg.sklearn.base import Classifier, Estimator, FamilyRegressor, estimator
+from jaxreg.sklearn.splitters import AlongAPath
 
 if TYPE_CHECKING:
-    from jaxreg.summary.report import Summary
+    from matplotlib.axes import Axes
 
-_SHARED = ("l1_ratio", "standardize", *fitting.PER_COLUMN, "glmnet_scaling", "solver", "tol")
+_ENTRIES_FOR_SPREADS = 2**18
 
 
 @estimator
-class Penalised(LinearEstimator):
-    """The parameters are the options of `jaxreg.elastic_net`."""
+class _Penalised(Estimator):
+    """The options of a path.
 
+    Args:
+        penalty: `L1()`, `L2()` or `ElasticNet(l1_ratio)` of `jaxreg.penalties`, or a `BasePenalty`
+            of your own. None is the lasso. With cross-validation, a list tries each.
+        max_steps: The most steps that the solver may take at one lambda.
+        lam: The strength of the penalty, lambda.
+        grouped: With more than two classes, whether a column is in for all of them or for none.
+    """
+
+    penalty: Any = None
     fit_intercept: bool = True
     standardize: bool = True
     penalty_factor: Any = None
     lower: Any = None
     upper: Any = None
     glmnet_scaling: bool = False
-    solver: str = "auto"
+    solver: Any = "auto"
     tol: float | None = None
     max_steps: int | None = None  # as `max_iter`, it would have to count the steps taken
 
     _takes_sparse = _takes_responses = True
-    _is_ridge = False
 
-    @property
-    def _pads_columns(self) -> bool:  # type: ignore[override]
-        return fitting.may_pad_columns(vars(self))
+    def _options(self, sample: Sample, groups: Any) -> Options:
+        penalty = L1() if self.penalty is None else self.penalty
+        return super()._options(sample, groups) | {"penalty": penalty, "max_iter": self.max_steps}
 
-    def _options(self) -> dict[str, Any]:
-        options = {name: getattr(self, name) for name in _SHARED if hasattr(self, name)}
-        options |= {"penalty": self.penalty or L1()} if hasattr(self, "penalty") else {}
-        options |= {"intercept": self.fit_intercept, "max_iter": self.max_steps}
-        return options | RIDGE if self._is_ridge else options
-
-    def _adopt(self, fit: Path) -> tuple[Any, Any]:
-        self.status_, self.kkt_ = Status(int(fit.status.max())), float(fit.kkt.max())
-        self._per_response = fit.per_response
-        return fit.coef, fit.intercept
-
-    def _require_one_response(self) -> None:
-        check_is_fitted(self)
-        if self._per_response:
-            raise ValueError("Summaries and plots are for one response at a time.")
+    def _adopt(self, fit: Any, sample: Sample) -> None:
+        self.kkt_ = float(fit.kkt.max())
+        super()._adopt(fit, sample)
 
 
 @estimator
-class _AtOneLambda(Penalised):
+class _AtOneLambda(_Penalised):
     lam: float = 0.01
 
-    def _solve(self, sample: padding.Sample) -> tuple[np.ndarray, np.ndarray]:
-        self._path = fitting.path(sample, inputs.scalar("lam", self.lam), self._options())
-        return self._adopt(self._path)
+    _adapter = ADAPTERS["fit_path"]
 
-    def summary(self) -> "Summary":
-        """The deviance explained, and the coefficients by name."""
-        self._require_one_response()
-        naming = self._naming()
-        return load("summary.penalised", "path_summary")(
-            self._path, naming, self._options().get("penalty") or self.l1_ratio
+    def _options(self, sample: Sample, groups: Any) -> Options:
+        return super()._options(sample, groups) | {"lambdas": inputs.scalar("lam", self.lam)}
+
+
+@estimator
+class _CrossValidated(AlongAPath, _Penalised):
+    lambda_min_ratio: float | None = None
+
+    _adapter = ADAPTERS["fit_path_cv"]
+
+    def _adopt(self, fit: Any, sample: Sample) -> None:
+        result, penalty = self.result_, self._details["options"]["penalty"]
+        self.lambda_min_, self.lambda_1se_, self.l1_ratio_ = map(
+            np.array if fit.per_response else float,
+            (result.lambda_min, result.lambda_1se, result.l1_ratio),
         )
+        if fit.per_response and isinstance(self.penalty, list | tuple):
+            penalty = [self.penalty[k] for k in result.index_penalty]
+        self.penalty_ = penalty
+        self.coef_path_, self.intercept_path_ = result.path.coef, result.path.intercept
+        # Only `plot_path` needs these, to rank its labels, so a pass over all of X is too dear.
+        self._spreads = sample.spreads(max(_ENTRIES_FOR_SPREADS // sample.p, 100))
+        super()._adopt(fit, sample)
+
+    def plot_path(
+        self,
+        against: str = "lambda",
+        *,
+        labels: bool | int = True,
+        output: Any = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """As `PathModel.plot_path`."""
+        naming, draw = self._naming(), load("plot.paths", "coefficient_paths")
+        return draw(self.result_, naming, self._spreads, against, labels, output, ax)
 
 
 @estimator
-class _Regressor(Regressor):
-    family: Any = "gaussian"
+class PenalisedRegressor(FamilyRegressor, _AtOneLambda):
+    """`jaxreg.fit_path` at one lambda, with any penalty and any family but the multinomial."""
 
 
 @estimator
-class _Classifier(Classifier):
-    class_weight: Any = None
+class PenalisedClassifier(Classifier, _AtOneLambda):
+    """Logistic or multinomial regression with any penalty. `lam` is scikit-learn's 1 / (n C)."""
+
     grouped: bool = False
 
 
 @estimator
-class ElasticNetRegressor(_Regressor, _AtOneLambda):
-    """`jaxreg.elastic_net` at the penalty `lam`, which unstandardised is scikit-learn's alpha."""
-
-    l1_ratio: float = 0.5
+class PenalisedRegressorCV(FamilyRegressor, _CrossValidated):
+    """`jaxreg.fit_path_cv`, which predicts at the lambda that `rule` chooses: `lam_`."""
 
 
 @estimator
-class LassoRegressor(_Regressor, _AtOneLambda):
-    """`ElasticNetRegressor` with `l1_ratio=1`."""
+class PenalisedClassifierCV(Classifier, _CrossValidated):
+    """`PenalisedClassifier` at the lambda that `rule` chooses: `lam_`."""
 
-    l1_ratio: ClassVar[float] = 1.0
+    grouped: bool = False
 
 
-@estimator
-class RidgeRegressor(_Regressor, _AtOneLambda):
-    """`jaxreg.ridge` at the penalty `lam`. scikit-learn's `Ridge` has alpha = n `lam`."""
-
-    l1_ratio: ClassVar[float] = 0.0
-    _is_ridge = True
+# A class variable takes a parameter of that name out of the constructor.
 
 
 @estimator
-class ElasticNetClassifier(_Classifier, _AtOneLambda):
-    """Logistic or multinomial elastic net at the penalty `lam`, which is 1 / (n C).
+class _Lasso:
+    penalty: ClassVar[Any] = L1()
+    l1_ratio = 1.0
 
-    With `grouped`, a column is in the model for all classes or for none.
+
+@estimator
+class _Ridge:
+    penalty: ClassVar[Any] = L2()
+    l1_ratio = 0.0
+
+
+@estimator
+class _ElasticNet:
+    """The penalty by its one number.
+
+    Args:
+        l1_ratio: 1 is the lasso, and 0 ridge. With cross-validation, a list tries each.
     """
 
-    l1_ratio: float = 0.5
+    penalty: ClassVar[Any] = property(lambda self: elastic_nets(self.l1_ratio))
+    l1_ratio: Any = 0.5
 
 
 @estimator
-class LassoClassifier(_Classifier, _AtOneLambda):
-    """`ElasticNetClassifier` with `l1_ratio=1`."""
-
-    l1_ratio: ClassVar[float] = 1.0
+class LassoRegressor(_Lasso, PenalisedRegressor):
+    """`PenalisedRegressor` for the lasso. Unstandardised, `lam` is scikit-learn's alpha."""
 
 
 @estimator
-class RidgeClassifier(_Classifier, _AtOneLambda):
-    """`ElasticNetClassifier` with `l1_ratio=0`. Unlike scikit-learn's, its loss is logistic."""
-
-    l1_ratio: ClassVar[float] = 0.0
+class RidgeRegressor(_Ridge, PenalisedRegressor):
+    """`PenalisedRegressor` for ridge. scikit-learn's `Ridge` has alpha = n `lam`."""
 
 
 @estimator
-class PenalisedRegressor(_Regressor, _AtOneLambda):
-    """`jaxreg.fit_path` with any `penalty`; by default the lasso."""
-
-    penalty: Any = None
+class ElasticNetRegressor(_ElasticNet, PenalisedRegressor):
+    """`PenalisedRegressor` for the elastic net. Unstandardised, `lam` is scikit-learn's alpha."""
 
 
 @estimator
-class PenalisedClassifier(_Classifier, _AtOneLambda):
-    """`jaxreg.fit_path` with any `penalty`; by default the lasso."""
+class LassoClassifier(_Lasso, PenalisedClassifier):
+    """`PenalisedClassifier` for the lasso."""
 
-    penalty: Any = None
+
+@estimator
+class RidgeClassifier(_Ridge, PenalisedClassifier):
+    """`PenalisedClassifier` for ridge. Unlike scikit-learn's, its loss is logistic."""
+
+
+@estimator
+class ElasticNetClassifier(_ElasticNet, PenalisedClassifier):
+    """`PenalisedClassifier` for the elastic net."""
+
+
+@estimator
+class LassoRegressorCV(_Lasso, PenalisedRegressorCV):
+    """`PenalisedRegressorCV` for the lasso."""
+
+
+@estimator
+class RidgeRegressorCV(_Ridge, PenalisedRegressorCV):
+    """`PenalisedRegressorCV` for ridge. `cv=jaxreg.LeaveOneOut()` takes one fit."""
+
+
+@estimator
+class ElasticNetRegressorCV(_ElasticNet, PenalisedRegressorCV):
+    """`PenalisedRegressorCV` for the elastic net."""
+
+
+@estimator
+class LassoClassifierCV(_Lasso, PenalisedClassifierCV):
+    """`PenalisedClassifierCV` for the lasso."""
+
+
+@estimator
+class RidgeClassifierCV(_Ridge, PenalisedClassifierCV):
+    """`PenalisedClassifierCV` for ridge."""
+
+
+@estimator
+class ElasticNetClassifierCV(_ElasticNet, PenalisedClassifierCV):
+    """`PenalisedClassifierCV` for the elastic net."""

@@ -1,16 +1,25 @@
-"""scikit-learn's ways to split rows, as schemes."""
+"""Estimators that cross-validate, and scikit-learn's ways to split rows as schemes."""
 
 import dataclasses
 import numbers
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
+import jax
 import numpy as np
 from jax import Array
 from sklearn.model_selection import check_cv
+from sklearn.utils import check_random_state
 
+from jaxreg._adapter.calling import Options
+from jaxreg._adapter.lazy import load
 from jaxreg._adapter.padding import Sample
+from jaxreg._core import inputs
 from jaxreg.cv.schemes import KFold, Labels, Scheme, splits_of
 from jaxreg.cv.splits import Splits
+from jaxreg.sklearn.base import Estimator, estimator
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -55,3 +64,61 @@ def as_scheme(cv: Any, sample: Sample, groups: Any) -> Scheme:
     train, test = np.array(runs).transpose(1, 0, 2)
     held_out = (int(test.min()), int(test.max()))
     return _Given(splits_of(np.arange(n), test, train=train, typical=max(sizes), held_out=held_out))
+
+
+def random_key(random_state: Any) -> Array | None:
+    if random_state is None:
+        return None
+    return jax.random.key(check_random_state(random_state).randint(2**31))
+
+
+@estimator
+class Splitting(Estimator):
+    """An estimator whose function takes `folds`.
+
+    Args:
+        cv: A number of shuffled folds, one of jaxreg's schemes, a splitter of scikit-learn's, or
+            pairs of training and test rows. None is 5 folds in row order.
+        rule: "min" predicts from the fit with the best held-out score, and "1se" from the simplest
+            within one standard error of it.
+        random_state: Seeds the shuffle. Without it, that is the same every time.
+    """
+
+    cv: Any = 10
+    measure: Any = None
+    rule: str = "min"
+    random_state: Any = None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """`groups` is for a splitter of scikit-learn's that takes them."""
+        return self._fit(X, y, sample_weight, groups)
+
+    def _options(self, sample: Sample, groups: Any) -> Options:
+        if sample.n == 1:
+            raise ValueError("Choosing among fits needs more than 1 sample.")
+        inputs.choice("rule", self.rule, ["min", "1se"])
+        return super()._options(sample, groups) | self._splitting(sample, groups)
+
+    def _splitting(self, sample: Sample, groups: Any) -> Options:
+        return {"folds": as_scheme(self.cv, sample, groups), "key": random_key(self.random_state)}
+
+
+@estimator
+class AlongAPath(Splitting):
+    lambdas: Any = None
+    n_lambdas: int = 100
+
+    def _options(self, sample: Sample, groups: Any) -> Options:
+        lambdas = None if self.lambdas is None else np.atleast_1d(self.lambdas)
+        return super()._options(sample, groups) | {"lambdas": lambdas}
+
+    def _adopt(self, fit: Any, sample: Sample) -> None:
+        result = self.result_
+        self.lambdas_, self.cv_mean_, self.cv_se_ = result.lambdas, result.mean, result.se
+        self.lam_ = np.array(fit.lambdas) if fit.per_response else float(fit.lambdas)
+        super()._adopt(fit, sample)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The held-out score against log lambda, with its standard error and both choices."""
+        self._naming()  # which refuses unless there is a fit, to one response
+        return load("plot.paths", "held_out_scores")(self.result_, ax)

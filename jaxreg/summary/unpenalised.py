@@ -1,4 +1,4 @@
-"""The summaries of least squares and of GLMs."""
+"""The summaries of least squares and of GLMs, and their tables of tests."""
 
 from typing import Any
 
@@ -6,17 +6,36 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxreg._adapter.scope import compute
+from jaxreg._adapter.padding import by_rows, compute
 from jaxreg._core.status import Status
 from jaxreg.cv.measures import concordance
 from jaxreg.inference import GLMFit, LinearFit
+from jaxreg.inference.comparison import deviance_test
 from jaxreg.inference.fit import Fit
-from jaxreg.summary import significance
-from jaxreg.summary.naming import Naming, family_name, flat_labels, marked
-from jaxreg.summary.numbers import STARS_LEGEND, aligned, number, p_values, rounded, stars
-from jaxreg.summary.report import Alert, Summary, Table, trouble
+from jaxreg.inference.results import HypothesisTest
+from jaxreg.summary import report
+from jaxreg.summary.report import Alert, Naming, Summary, Table, aligned, number
 
 _MOST_DF_TO_LIST_RESIDUALS = 5
+# All models share these programs, each of which takes a fifth of a second to compile.
+_test, _deviance_test = jax.jit(HypothesisTest.of), jax.jit(deviance_test)
+
+
+def _elementwise(function: Any, *arguments: Any) -> HypothesisTest:
+    arrays = np.broadcast_arrays(*arguments)
+    test = by_rows(function, *(x.ravel() for x in arrays))
+    return jax.tree.map(lambda x: x.reshape(arrays[0].shape), test)
+
+
+def p_value(statistic: Any, df: Any, df_denominator: Any) -> np.ndarray:
+    """Of an F statistic; of a chi-squared one if `df_denominator` is infinite."""
+    chi_squared = np.where(np.isinf(df_denominator), statistic, statistic * df)
+    return np.asarray(_elementwise(_test, chi_squared, df, df_denominator).p_value)
+
+
+def of_reduction(reduction: Any, df: Any, deviance: Any, fit: Any) -> HypothesisTest:
+    """The tests of falls in deviance, with the dispersion of `fit`."""
+    return _elementwise(_deviance_test, reduction, df, deviance, fit.dispersion, fit.df_test)
 
 
 def by_param(fit: Fit, naming: Naming, columns: dict[str, Any]) -> pd.DataFrame:
@@ -26,7 +45,7 @@ def by_param(fit: Fit, naming: Naming, columns: dict[str, Any]) -> pd.DataFrame:
     if naming.outputs is not None:
         index = pd.MultiIndex.from_product([naming.outputs[1:], names])
     values = {name: np.asarray(x)[: len(names)].T.ravel() for name, x in columns.items()}
-    return marked(pd.DataFrame(values, index), fit.status)
+    return report.marked(pd.DataFrame(values, index), fit.status)
 
 
 def has_tests(fit: Any) -> bool:
@@ -40,7 +59,7 @@ def coefficient_table(fit: Fit, naming: Naming) -> pd.DataFrame:
     se = fit.se if has_tests(fit) else np.full_like(fit.se, np.nan)
     with np.errstate(all="ignore"):
         statistic = fit.params / se
-        p = significance.p_value(statistic**2, 1, fit.df_test)
+        p = p_value(statistic**2, 1, fit.df_test)
     return by_param(
         fit, naming, {"estimate": fit.params, "se": se, "statistic": statistic, "p_value": p}
     )
@@ -48,22 +67,22 @@ def coefficient_table(fit: Fit, naming: Naming) -> pd.DataFrame:
 
 def _coefficients(fit: Fit, naming: Naming) -> list[Any]:
     table, letter = coefficient_table(fit, naming), "z" if float(fit.df_test) == np.inf else "t"
-    both = aligned(rounded(table[["estimate", "se"]].to_numpy().T, 4))
+    both = aligned(report.rounded(table[["estimate", "se"]].to_numpy().T, 4))
     columns = {"Estimate": both[: len(table)]}
     if getattr(getattr(fit, "family", None), "target", None) == "survival":
         with np.errstate(over="ignore"):
             columns["Hazard ratio"] = aligned(np.exp(table["estimate"]))
-    marks = stars(table["p_value"])
+    marks = report.stars(table["p_value"])
     if has_tests(fit):
         columns["Std. Error"] = both[len(table) :]
         columns[f"{letter} value"] = aligned(np.round(table["statistic"], 3))
-        columns[f"Pr(>|{letter}|)"] = p_values(table["p_value"])
+        columns[f"Pr(>|{letter}|)"] = report.p_values(table["p_value"])
         columns |= {"": marks} if any(marks) else {}
-    rows = flat_labels(table.index)
+    rows = report.flat_labels(table.index)
     title = "Coefficients" if has_tests(fit) else "Coefficients at the last step"
     if aliased := int(table["estimate"].isna().sum()):
         title += f" ({aliased} not defined because of singularities)"
-    notes = [STARS_LEGEND] if any(marks) else []
+    notes = [report.STARS_LEGEND] if any(marks) else []
     notes += [f"Standard errors: {naming.covariance}"] if naming.covariance else []
     if naming.covariance and (table["se"].isna() & table["estimate"].notna()).any():
         notes.append("A standard error is NA where one row or cluster decides the estimate.")
@@ -77,7 +96,7 @@ def _residuals(fit: Fit, residuals: np.ndarray, title: str) -> Table:
     else:
         names = ["Min", "1Q", "Median", "3Q", "Max"]
         values = np.quantile(present, [0, 0.25, 0.5, 0.75, 1])
-    cells = aligned(rounded(values, 6, lambda sizes: sizes.max() * 10**0.5))
+    cells = aligned(report.rounded(values, 6, lambda sizes: sizes.max() * 10**0.5))
     return Table({name: [cell] for name, cell in zip(names, cells, strict=True)}, title=title)
 
 
@@ -94,7 +113,7 @@ def _linear_figures(fit: LinearFit) -> dict[str, Any]:
 
 
 def _shown_p(test: dict[str, Any]) -> str:
-    return p_values(significance.p_value(**test), 4)[0]
+    return report.p_values(p_value(**test), 4)[0]
 
 
 def linear_summary(fit: LinearFit, naming: Naming) -> Summary:
@@ -144,15 +163,15 @@ def glm_title(fit: GLMFit) -> str:
 
 
 def _family(fit: GLMFit) -> str:
-    return "quasi" * is_quasi(fit) + family_name(fit.family)
+    return "quasi" * is_quasi(fit) + report.family_name(fit.family)
 
 
-def alert(fit: Any, naming: Naming) -> Alert | None:
+def _alert(fit: Any, naming: Naming) -> Alert | None:
     if fit.status and has_tests(fit):
         diverging = by_param(fit, naming, {"diverging": fit.diverging})["diverging"]
-        names = ", ".join(flat_labels(diverging.index[diverging]))
+        names = ", ".join(report.flat_labels(diverging.index[diverging]))
         return Alert(f"The data are separated, and give no finite estimate for {names}.")
-    what = trouble(fit.status)
+    what = report.trouble(fit.status)
     return Alert(f"{what.capitalize()}. The figures below are not estimates.") if what else None
 
 
@@ -186,4 +205,37 @@ def generalized_summary(fit: GLMFit, naming: Naming) -> Summary:
     )
     heading = naming.heading(glm_title(fit))
     heading += [f"Each class is set against {naming.outputs[0]}."] if naming.outputs else []
-    return Summary(heading, alert(fit, naming), *_coefficients(fit, naming), lines)
+    return Summary(heading, _alert(fit, naming), *_coefficients(fit, naming), lines)
+
+
+class AnovaTable(pd.DataFrame):
+    """It prints in full, with stars. Whatever is derived from it is a plain data frame."""
+
+    def summary(self) -> Summary:
+        columns = {str(name): _cells(str(name), column) for name, column in self.items()}
+        marks = report.stars(self["p_value"]) if "p_value" in self else []
+        failure = str(self.index.name or "").removeprefix("WARNING: ")
+        is_void = "p_value" not in self or self["p_value"].isna().all()
+        outcome = ", and gives no test" * bool(is_void)
+        return Summary(
+            Alert(f"A fit ended as {failure}{outcome}.") if failure else None,
+            Table(columns | ({"": marks} if any(marks) else {}), self.index),
+            report.STARS_LEGEND * any(marks),
+        )
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+def _cells(name: str, column: pd.Series) -> list[str]:
+    if column.dtype.kind not in "iuf":  # one that the user has added
+        return list(map(str, column))
+    if name == "p_value":
+        return report.p_values(column, 4, missing="")
+    values = (
+        np.round(column, 4) if name in ("F", "chi_squared") else report.rounded(column, 6, np.max)
+    )
+    return aligned(values, 5, missing="")

@@ -1,6 +1,7 @@
 """The results of a search over subsets."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from jaxreg._core import inputs
 from jaxreg._core.docstrings import with_args_of
 from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.pytree import pytree, static
+from jaxreg._core.result import Result, Tables, pick
 from jaxreg.cv.result import CrossValidation, RuleName, Scale, wants_minimum
 from jaxreg.families import Family
 from jaxreg.paths.result import Path
@@ -18,7 +20,7 @@ from jaxreg.selection.criteria import Criteria, least
 
 
 @pytree
-class Submodel:
+class Submodel(Result):
     """An unpenalised fit to some of the columns.
 
     It has no standard errors, because the usual ones ignore that the data chose the columns.
@@ -46,7 +48,7 @@ class Submodel:
 
 
 @pytree
-class Subsets:
+class Subsets(Result):
     """One model for each size 1, 2, ..., which counts the terms beyond those forced in."""
 
     models: Submodel  # stacked from size 0, which the properties below leave out
@@ -110,17 +112,38 @@ class Subsets:
         largest = self.models.status.shape[-1] - 1
         if isinstance(size, int) and not 0 <= size <= largest:
             raise IndexError(f"size must lie between 0 and {largest}, not {size}.")
-        batch = self.size.shape
-        position = jnp.broadcast_to(jnp.asarray(size), batch)
-
-        def pick(values: Array) -> Array:
-            where = position.reshape(*batch, *[1] * (values.ndim - len(batch)))
-            fill = False if values.dtype == bool else None
-            picked = jnp.take_along_axis(values, where, len(batch), fill_value=fill)
-            return picked.squeeze(len(batch))
-
         numbers = dataclasses.replace(self.models, family=None)  # type: ignore[arg-type]
-        return dataclasses.replace(jax.tree.map(pick, numbers), family=self.models.family)
+        return dataclasses.replace(pick(numbers, size, self.size.shape), family=self.models.family)
+
+    def size_at(self, at: Any = None) -> Any:
+        """The size of one of the models.
+
+        Args:
+            at: A criterion's name, for the best by that; "1se" under cross-validation; or a size.
+                By default, and with "min", the selected model.
+        """
+        if at is not None and not isinstance(at, str):
+            if (size := inputs.count("at", at, 0)) > (largest := self.models.status.shape[-1] - 1):
+                raise ValueError(f"at must be a size up to {largest}, not {size}.")
+            return size
+        if at == "1se" and self.size_1se is None:
+            raise ValueError("rule='1se' is only for a search with criterion='cv'.")
+        if at in (None, "min", "1se"):
+            return self.size_1se if at == "1se" else self.size
+        return least(at, self.models.criteria.loss(inputs.choice("criterion", at, criteria.NAMES)))
+
+    @with_args_of(size_at)
+    def select(self, at: Any = None) -> Submodel:
+        """One of the models."""
+        return self.at(self.size_at(at))
+
+    def tables(self) -> Tables:
+        """By size, from 0."""
+        models = self.models
+        own = {"df": models.df, "deviance": models.deviance} | vars(models.criteria)
+        if self.held_out is not None:
+            own |= {"mean": self.held_out[..., 0], "se": self.held_out[..., 1]}
+        return {"size": own | {"status": models.status}}
 
     @with_args_of(CrossValidation.best)
     def best(self, criterion: str | None = None, *, rule: RuleName = "min") -> Submodel:
@@ -129,14 +152,9 @@ class Subsets:
         Args:
             criterion: Take the best by this over all sizes instead.
         """
-        if not wants_minimum(rule):
-            if self.size_1se is None or criterion is not None:
-                raise ValueError("rule='1se' is only for a search with criterion='cv'.")
-            return self.at(self.size_1se)
-        if criterion is None:
-            return self.at(self.size)
-        name = inputs.choice("criterion", criterion, criteria.NAMES)
-        return self.at(least(name, self.models.criteria.loss(name)))
+        if not wants_minimum(rule) and criterion is not None:
+            raise ValueError("rule='1se' is only for a search with criterion='cv'.")
+        return self.select(rule if criterion is None else criterion)
 
     @with_args_of(CrossValidation.predict)
     def predict(

@@ -1,1 +1,0 @@
-"""Model selection from a formula."""
