@@ -23,16 +23,20 @@ from jaxreg._core.cache import enable_compilation_cache
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.result import Result
 from jaxreg._core.status import ConvergenceWarning, Rule, Status
-from jaxreg.cv import *
 from jaxreg.families import *
-from jaxreg.inference import *
 from jaxreg.io import *
 from jaxreg.neighbours import *
 from jaxreg.optax import *
-from jaxreg.paths import *
-from jaxreg.selection import *
 from jaxreg.streaming import *
 from jaxreg.studies import *
+
+# mypy keeps the first meaning of a name, so it must see the forms that take formulas before these.
+MYPY = False
+if not MYPY:
+    from jaxreg.cv import *
+    from jaxreg.inference import *
+    from jaxreg.paths import *
+    from jaxreg.selection import *
 
 __version__ = "0.1.0"
 
@@ -125,6 +129,13 @@ bootstrap = _also(selection.bootstrap, "selection.BootstrapTable")
 selection_frequencies = _also(selection.selection_frequencies, "selection.FrequencyTable")
 stability_selection = _also(selection.stability_selection, "selection.FrequencyTable")
 debiased_lasso = _also(selection.debiased_lasso, "selection.DebiasedTable")
+
+if MYPY:
+    from jaxreg.cv import *  # type: ignore[assignment]
+    from jaxreg.inference import *  # type: ignore[assignment]
+    from jaxreg.paths import *  # type: ignore[assignment]
+    from jaxreg.selection import *  # type: ignore[assignment]
+del MYPY
 
 # The names that need an optional package. Each one's module is imported when it is read.
 _LAZY = {

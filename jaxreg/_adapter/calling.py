@@ -136,7 +136,7 @@ def _penalty_knows_no_columns(sample: Sample, options: Options) -> bool:
 def refit_keywords(options: Options, penalty: BasePenalty = L1()) -> Options:
     """Those of `options` that `fit_path` needs at another lambda, with one `penalty`."""
     if "l1_ratio" in options:
-        penalty = ElasticNet(float(options["l1_ratio"]))
+        penalty = L1() if (ratio := float(options["l1_ratio"])) == 1 else ElasticNet(ratio)
     usual = ADAPTERS["fit_path"].defaults
     names = options.keys() & usual.keys() - {"lambdas", "n_lambdas", "lambda_min_ratio", "start"}
     own = {name: options[name] for name in sorted(names) if options[name] is not usual[name]}

@@ -131,7 +131,9 @@ def coefficient_intervals(model: Any, level: float, intercept: bool, ax: Axes | 
 def estimates(result: Any, naming: Naming, ax: Axes | None) -> Axes:
     """Of any result."""
     if "estimate" not in (table := tabulate(result, naming)):
-        table = pd.DataFrame({"estimate": coefficients(result.select(), naming)})
+        if (values := coefficients(result.select(), naming)).ndim > 1:
+            raise ValueError("plot draws one fit with one output, and this result has several.")
+        table = values.to_frame()
     table = table[table.index.get_level_values(0) != INTERCEPT].iloc[:MOST_ROWS]
     return intervals(table, "Estimate", trouble(np.max(result.status)), ax)
 

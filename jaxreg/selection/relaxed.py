@@ -21,10 +21,7 @@ from jaxreg._core.result import Tables, namespace, pick
 from jaxreg._core.status import Rule, Status
 from jaxreg.cv.measures import Measure, as_loss
 from jaxreg.cv.refitting import make_trainer, validate
-from jaxreg.cv.result import (
-    Validated,
-    improves_at_end,
-)
+from jaxreg.cv.result import Validated, improves_at_end
 from jaxreg.cv.schemes import Scheme
 from jaxreg.cv.scoring import Plan
 from jaxreg.paths import driver

@@ -92,6 +92,8 @@ class Estimator(BaseEstimator):
 
     def _adopt(self, fit: Any, sample: Sample) -> None:
         """Set the attributes that end in _, from the fit that was chosen. `coef_` comes last."""
+        if getattr(fit, "has_lambda_axis", False):
+            raise ValueError("An estimator predicts from one fit, so it needs a single lambda.")
         coef, intercept = fit.coefficients()
         if hasattr(self, "classes_"):
             coef, intercept = coef.reshape(len(coef), -1), np.atleast_1d(intercept)
