@@ -45,6 +45,6 @@ def taking_formulas(function: Callable[P, R], other: Callable[..., Any]) -> Take
         return other(*args, **options) if is_other else function(*args, **options)
 
     either.__doc__ = f"{inspect.getdoc(function) or ''}\n\n{_ALSO}"
-    if either.__module__.startswith("jaxreg."):
+    if str(either.__module__).startswith("jaxreg."):
         either.__module__ = "jaxreg"  # where pickle will look for it
     return either

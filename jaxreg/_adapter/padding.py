@@ -133,7 +133,9 @@ class Sample:
             X = padded(X[:n], width)
         size = X.shape[0]
         y, offset, rows = (extended(x, size) for x in (self.y, self.offset, np.arange(n)))
-        weights = extended(np.ones(n) if self.weights is None else self.weights, size, 0)
+        weights = extended(
+            np.broadcast_to(1.0, n) if self.weights is None else self.weights, size, 0
+        )
         return Sample(X, y, weights, offset, self.family.take_rows(rows), n, p)
 
     def trimmed(self) -> "Sample":
