@@ -18,8 +18,8 @@ from jaxreg import (
     studies,
 )
 from jaxreg._adapter import calling as _calling, lazy as _lazy
-from jaxreg._core import interchange as _interchange, registry as _registry
-from jaxreg._core.cache import enable_compilation_cache
+from jaxreg._core import registry as _registry
+from jaxreg._core.program import enable_compilation_cache
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.result import Result
 from jaxreg._core.status import ConvergenceWarning, Rule, Status
@@ -53,7 +53,7 @@ __all__ += selection.__all__
 __all__ += streaming.__all__
 __all__ += studies.__all__
 
-_interchange.register(_registry.classes())
+_registry.register_serialisers()
 io.catalogue.MODELS.update(
     describe=lambda model: _lazy.load("models.saving", "describe")(model),
     restore=lambda kind, fields: _lazy.load("models.saving", "restore")(kind, fields),

@@ -24,6 +24,8 @@ X, y = DATA[["x", "z", "u", "w", "k"]], DATA.y
 EVERY = [name for name in estimators.__all__ if name not in ("Regressor", "Classifier")]
 # Between them, these have every base class but those of selection. The others compile for minutes.
 QUICK = ["OLSRegressor", "LassoRegressor", "LassoRegressorCV", "ElasticNetClassifier"]
+# Each of these takes a minute or more, and adds only `Classifier` to a regressor that is checked.
+LONG = [f"{name}ClassifierCV" for name in ("RelaxedLasso", "AdaptiveLasso", "Ridge", "Penalised")]
 PARAMETERS = {
     # One check has 30 columns on 15 distinct rows: too many subsets to try them all.
     "BestSubsetsRegressor": {"max_size": 3},
@@ -37,9 +39,14 @@ PARAMETERS = {
 @pytest.mark.parametrize(
     "name", [pytest.param(x, marks=() if x in QUICK else pytest.mark.slow) for x in EVERY]
 )
+@pytest.mark.sampled(*(name for name in EVERY if name not in LONG))
 def test_check_estimator(name):
     with jax.enable_x64(False):
         check_estimator(getattr(jaxreg, name)(**PARAMETERS.get(name, {})), on_skip=None)
+
+
+def test_every_estimator_is_checked():
+    assert len(EVERY) == 28
 
 
 def test_least_squares():

@@ -287,6 +287,7 @@ def test_float32_fits_follow_the_units_of_y(fit):
         (lambda: jaxreg.relaxed_lasso(X, y, gamma=2), r"gamma must lie in \[0, 1\]"),
         (lambda: jaxreg.adaptive_lasso(X, y, exponent=0), "exponent must be positive"),
         (lambda: jaxreg.adaptive_lasso(X, 1e200 * y, weights=weights), "Rescale y"),
+        (lambda: jaxreg.adaptive_lasso(X, y, standardize=False), "always on standardised"),
         (lambda: jaxreg.adaptive_lasso(X[:9], y[:9], pilot="ols"), "Use 'ridge'"),
         (lambda: jaxreg.adaptive_lasso(X, y, pilot=[1, 2]), "each of 12 columns"),
         (lambda: adaptive(np.where(X[3, 4] == X, np.nan, X), weights), r"X\[3, 4\] is nan"),

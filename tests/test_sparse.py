@@ -8,8 +8,8 @@ from jax.experimental.sparse import BCOO, BCSR
 from problems import response_for
 
 import jaxreg
-from jaxreg._core import packed, sparse
-from jaxreg.problems import sparse_design
+from jaxreg._core import sparse
+from jaxreg.problems import design
 from jaxreg.solvers import traits
 
 LAMBDAS = np.array([0.3, 0.1, 0.03])
@@ -80,7 +80,7 @@ def test_too_large_for_a_hessian(monkeypatch):
     """The fit passes through a dense working set, then a sparse one, and ends on all columns."""
     monkeypatch.setattr(traits, "_MOST_IF_SPARSE", 10)
     monkeypatch.setattr(traits, "MOST_DENSE", 32 * 61)
-    monkeypatch.setattr(sparse_design, "MOST_DENSE", 32 * 61)
+    monkeypatch.setattr(design, "MOST_DENSE", 32 * 61)
     X, y = problem(61, 301)
     matrix, lambdas = scipy.sparse.csr_array(X), np.geomspace(20, 0.1, 30)
     ours = jaxreg.elastic_net(matrix, y, lambdas, l1_ratio=0.05, tol=1e-10)
@@ -100,7 +100,7 @@ def test_formats_agree_and_are_left_as_they_were(monkeypatch):
     padded = BCOO((np.r_[halves, 9], np.c_[np.r_[rows, 60], np.r_[columns, 12]]), shape=X.shape)
 
     def dense(matrix):
-        return packed.Packed.rows_of(sparse.as_dtype("X", matrix, X.dtype)).dense()
+        return sparse.Packed.rows_of(sparse.as_dtype("X", matrix, X.dtype)).dense()
 
     kinds = [scipy.sparse.coo_matrix, scipy.sparse.csc_array, scipy.sparse.lil_array]
     for matrix in [repeated, padded, BCSR.fromdense(X), *(kind(X.astype(int)) for kind in kinds)]:

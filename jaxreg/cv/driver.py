@@ -22,9 +22,9 @@ from jaxreg.cv.scoring import (
 )
 from jaxreg.cv.splits import Splits
 from jaxreg.paths import driver
+from jaxreg.paths.driver import make_path
 from jaxreg.paths.interpolation import Interpolation
 from jaxreg.paths.objective import Grid, Objective
-from jaxreg.paths.report import make_path
 from jaxreg.paths.result import Path
 from jaxreg.paths.run import still_improving
 from jaxreg.paths.spec import PathSpec

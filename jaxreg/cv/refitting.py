@@ -26,8 +26,8 @@ from jaxreg.cv.scoring import (
 )
 from jaxreg.cv.splits import Splits
 from jaxreg.paths import driver
+from jaxreg.paths.driver import solver_status
 from jaxreg.paths.objective import Grid, Objective, objective
-from jaxreg.paths.report import solver_status
 from jaxreg.paths.spec import PathSpec
 from jaxreg.problems.data import Data, Rows
 from jaxreg.problems.forms import side_by_side

@@ -6,7 +6,7 @@ from jaxreg._core.docstrings import with_args_of
 from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.program import Program
 from jaxreg.paths import driver
-from jaxreg.paths.report import make_path
+from jaxreg.paths.driver import make_path
 from jaxreg.paths.result import Path
 from jaxreg.paths.run import run
 from jaxreg.paths.sharing import with_shared_gram

@@ -11,10 +11,10 @@ from jax import Array
 
 from jaxreg._core import inputs, sparse
 from jaxreg._core.inputs import ArrayLike
-from jaxreg._core.packed import Packed
 from jaxreg._core.program import Program
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.result import Result, Tables, pick
+from jaxreg._core.sparse import Packed
 from jaxreg.families import Family
 
 T = TypeVar("T")

@@ -9,9 +9,8 @@ from jax import Array, lax
 from jaxreg._core import control, shards
 from jaxreg._core.inputs import is_symbolic
 from jaxreg._core.numeric import present
-from jaxreg._core.packed import Packed
 from jaxreg._core.pytree import pytree, static
-from jaxreg._core.sparse import SparseMatrix
+from jaxreg._core.sparse import Packed, SparseMatrix
 
 T = TypeVar("T")
 

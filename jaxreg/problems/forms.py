@@ -12,12 +12,10 @@ from jaxreg._core.numeric import once, power_of_two
 from jaxreg.families import Family
 from jaxreg.penalties.scaled import ScaledPenalty
 from jaxreg.problems.data import Data
-from jaxreg.problems.design import Columns, DesignOperator
-from jaxreg.problems.glm import GlmProblem
+from jaxreg.problems.design import Columns, DesignOperator, SparseColumns
+from jaxreg.problems.glm import GlmProblem, null_intercept, typical_curvature
 from jaxreg.problems.least_squares import GramProblem, LeastSquares, least_squares
-from jaxreg.problems.null_model import null_intercept, typical_curvature
 from jaxreg.problems.scaling import Scaling, Spread
-from jaxreg.problems.sparse_design import SparseColumns
 
 NarrowProblem: TypeAlias = GramProblem | GlmProblem  # these have a Hessian
 RowProblem: TypeAlias = LeastSquares | GlmProblem  # and these a design

@@ -11,10 +11,9 @@ from jaxreg._core.numeric import diagonal, matmul, once, power_of_two, square_ro
 from jaxreg._core.pytree import pytree
 from jaxreg._core.reductions import combine_rows, total
 from jaxreg.problems.data import Data
-from jaxreg.problems.design import DesignOperator, mean_and_variance
+from jaxreg.problems.design import DesignOperator, SparseOperator, mean_and_variance
 from jaxreg.problems.moments import CentredMoments
 from jaxreg.problems.scaling import Scaling, Spread
-from jaxreg.problems.sparse_design import SparseOperator
 
 
 @pytree

@@ -4,8 +4,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._core.numeric import diagonal, matmul, once, power_of_two, ratio, square_root
-from jaxreg._core.packed import Packed
 from jaxreg._core.pytree import pytree, static
+from jaxreg._core.sparse import Packed
 
 
 @pytree

@@ -19,8 +19,8 @@ from jaxreg.cv.result import CrossValidation
 from jaxreg.cv.schemes import Scheme
 from jaxreg.cv.scoring import FoldSummary, Plan
 from jaxreg.paths import driver
+from jaxreg.paths.driver import make_path, solver_status
 from jaxreg.paths.objective import Objective, objective
-from jaxreg.paths.report import make_path, solver_status
 from jaxreg.paths.result import Path
 from jaxreg.paths.run import raise_if_bad_input, run, run_to_optimum
 from jaxreg.paths.spec import FamilyLike, PathSpec
@@ -142,6 +142,11 @@ _PATH, _CV = Program(_fit, differentiable=True), Program(_cross_validate, differ
 
 
 def _run_pilots(spec: PathSpec, pilot: Any, exponent: Any, plan: Plan | None = None) -> _Pilots:
+    if spec.glmnet_scaling or not spec.standardize:
+        raise ValueError(
+            "The adaptive lasso is always on standardised columns, and its factors are not "
+            "rescaled: leave out standardize and glmnet_scaling."
+        )
     power = scalars(spec, pilots.RULES, exponent=exponent)["exponent"]
     splits = None if plan is None else plan.splits
     found = _Pilots(*pilots.penalty_factors(spec, pilot, power, splits), power)
@@ -174,9 +179,11 @@ def adaptive_lasso(
     penalty_factor: ArrayLike | None = None,
     lower: ArrayLike | None = None,
     upper: ArrayLike | None = None,
+    standardize: bool = True,
     intercept: bool = True,
     n_lambdas: int = 100,
     lambda_min_ratio: ArrayLike | None = None,
+    glmnet_scaling: bool = False,
     solver: str | Solver = "auto",
     tol: ArrayLike | None = None,
     max_iter: int | None = None,
@@ -188,6 +195,7 @@ def adaptive_lasso(
 
     Args:
         penalty_factor: (p,) multiplies the pilot's factors; 0 leaves a column unpenalised and in.
+        standardize, glmnet_scaling: They must keep their defaults.
         lambda_min_ratio: By default 1e-2 with fewer rows than columns and otherwise 1e-3, to the
             power 1 + `exponent`.
         pilot: "ols", the family's unpenalised fit; or "ridge" or "lasso", tuned by their own
@@ -223,9 +231,11 @@ def adaptive_lasso_cv(
     penalty_factor: ArrayLike | None = None,
     lower: ArrayLike | None = None,
     upper: ArrayLike | None = None,
+    standardize: bool = True,
     intercept: bool = True,
     n_lambdas: int = 100,
     lambda_min_ratio: ArrayLike | None = None,
+    glmnet_scaling: bool = False,
     solver: str | Solver = "auto",
     tol: ArrayLike | None = None,
     max_iter: int | None = None,

@@ -11,8 +11,8 @@ from jaxreg._core.numeric import eps, matmul, once
 from jaxreg._core.program import Program
 from jaxreg._core.status import Rule, Status
 from jaxreg.paths import driver
+from jaxreg.paths.driver import make_path
 from jaxreg.paths.objective import Objective
-from jaxreg.paths.report import make_path
 from jaxreg.paths.result import Path
 from jaxreg.paths.run import run
 from jaxreg.paths.spec import FamilyLike, PathSpec

@@ -42,8 +42,8 @@ from jaxreg.inference.basis import inverse_root
 from jaxreg.inference.fit import LEVEL
 from jaxreg.paths import driver
 from jaxreg.paths.api import lasso
+from jaxreg.paths.driver import solver_status
 from jaxreg.paths.objective import Objective
-from jaxreg.paths.report import solver_status
 from jaxreg.paths.result import Path
 from jaxreg.paths.spec import FamilyLike, PathSpec
 from jaxreg.problems.forms import Problem, on_columns

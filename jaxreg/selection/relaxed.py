@@ -25,8 +25,8 @@ from jaxreg.cv.result import Validated, improves_at_end
 from jaxreg.cv.schemes import Scheme
 from jaxreg.cv.scoring import Plan
 from jaxreg.paths import driver
+from jaxreg.paths.driver import make_path, solver_status
 from jaxreg.paths.objective import Objective
-from jaxreg.paths.report import make_path, solver_status
 from jaxreg.paths.result import Path
 from jaxreg.paths.run import run, run_to_optimum, still_improving
 from jaxreg.paths.spec import FamilyLike, PathSpec

@@ -21,7 +21,7 @@ from jaxreg._core.result import Result, Tables
 from jaxreg._core.status import Rule, Status, finite, nan_if_bad
 from jaxreg.cv.schemes import random_key
 from jaxreg.paths import driver
-from jaxreg.paths.report import solver_status
+from jaxreg.paths.driver import solver_status
 from jaxreg.paths.run import raise_if_bad_input, run
 from jaxreg.paths.spec import FamilyLike, PathSpec
 from jaxreg.selection.arguments import by_column, lasso_spec, load, scalars, with_lasso_args

@@ -19,8 +19,7 @@ from jaxreg.problems.least_squares import GramProblem
 from jaxreg.problems.scaling import hold_class_sums
 from jaxreg.solvers.base import Solution, Solver, Tolerance
 from jaxreg.solvers.descent import Age, Iterate, descend, refresh
-from jaxreg.solvers.homotopy import Course, Line, Position, follow
-from jaxreg.solvers.tableau import Tableau
+from jaxreg.solvers.homotopy import Course, Line, Position, Tableau, follow
 from jaxreg.solvers.traits import MOST_SWEPT, Traits
 
 _MEMORY = 8  # secants
@@ -161,7 +160,7 @@ class ActiveSet(Solver):
     """Pivoting on a swept Hessian, at a speed that hardly depends on the columns' correlations."""
 
     def refusal(self, traits: Traits) -> str | None:
-        return super().refusal(traits) if traits.separable else "takes no group penalty"
+        return super().refusal(traits) or (None if traits.separable else "takes no group penalty")
 
     def suits(self, traits: Traits) -> bool:
         return traits.outputs == 1 or traits.hessian_size <= MOST_SWEPT

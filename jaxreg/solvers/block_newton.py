@@ -79,7 +79,9 @@ class BlockNewton(CoordinateDescent):
     _max_iter: ClassVar[int] = 300
 
     def refusal(self, traits: Traits) -> str | None:
-        return "is for group penalties" if traits.separable else Solver.refusal(self, traits)
+        return Solver.refusal(self, traits) or (
+            "is for group penalties" if traits.separable else None
+        )
 
     def suits(self, traits: Traits) -> bool:
         is_narrow = traits.outputs == 1 and traits.blocks == "columns"

@@ -7,7 +7,7 @@ import jax
 
 from jaxreg._core.inputs import is_symbolic
 from jaxreg.penalties.base import Form
-from jaxreg.problems.sparse_design import MOST_DENSE
+from jaxreg.problems.design import MOST_DENSE
 
 # The most coordinates, over all outputs, for which the default solver factorises a Hessian.
 MOST_SWEPT, MOST_IN_GROUPS = 4000, 1500

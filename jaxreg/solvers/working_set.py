@@ -12,10 +12,9 @@ from jax import Array, lax
 
 from jaxreg._core.numeric import entry, ratio
 from jaxreg.penalties.scaled import ScaledPenalty
-from jaxreg.problems.design import DesignOperator
+from jaxreg.problems.design import DesignOperator, SparseOperator
 from jaxreg.problems.forms import Problem, RowProblem, top_columns
 from jaxreg.problems.glm import GlmProblem, SelectedProblem
-from jaxreg.problems.sparse_design import SparseOperator
 from jaxreg.solvers.base import Solution, Solver, Tolerance
 
 _WINDOW = 12  # lambdas per round: one product checks them all

@@ -215,10 +215,7 @@ def _traced_loop(member: Member, shared: list[Any], arguments: Arguments, most: 
 
 @with_args_of(map_batch)
 def shard_batch(
-    function: Callable[..., R],
-    in_axes: InAxes = 0,
-    *,
-    devices: Sequence[Any] | Mesh | None = None,
+    function: Callable[..., R], in_axes: InAxes = 0, *, devices: Sequence[Any] | Mesh | None = None
 ) -> Callable[..., R]:
     """`jax.jit(jax.vmap(function, in_axes))`, split over devices that exchange nothing.
 

@@ -13,7 +13,7 @@ from jaxreg._core.numeric import entry, eps, matmul, once
 from jaxreg._core.reductions import first, max_abs, total
 from jaxreg.problems.least_squares import GramProblem, LeastSquares
 from jaxreg.selection.subsets.terms import Terms
-from jaxreg.solvers.tableau import Tableau
+from jaxreg.solvers.homotopy import Tableau
 
 ACCURACY = 2e-3  # relative, that a float32 search must reach for its status to be OK
 
