@@ -55,17 +55,12 @@ def test_a_package_has_the_precision_of_its_data(x64_off):
 def test_help_explains_every_option():
     unexplained = {}
     for name, callable_ in (FUNCTIONS | ESTIMATORS).items():
-        explained = {key.lstrip("*") for key in explanations(callable_)}
-        parameters = inspect.signature(callable_).parameters.values()
-        options = {
-            p.name for p in parameters if p.default is not p.empty or p.kind == p.VAR_KEYWORD
-        }
-        if missing := options - explained:
+        if missing := inspect.signature(callable_).parameters.keys() - explanations(callable_):
             unexplained[name] = missing
     assert len(ESTIMATORS) >= 24 and not unexplained
 
 
-def test_only_options_for_another_function_go_unnamed():
+def test_only_what_is_passed_on_goes_unnamed():
     def has_unnamed(function):
         return any(p.kind == p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
 
@@ -74,10 +69,10 @@ def test_only_options_for_another_function_go_unnamed():
         for name, cls in PUBLIC.items()
         if inspect.isclass(cls) and name not in ESTIMATORS
         for method, function in inspect.getmembers(cls, inspect.isfunction)
-        if not method.startswith("_")
+        if not function.__name__.startswith("_")
     }
     unnamed = {name for name, function in (FUNCTIONS | methods).items() if has_unnamed(function)}
-    assert unnamed == {"bootstrap", "static"}
+    assert unnamed == {"bootstrap", "shard_rows", "static"}
 
 
 def test_shorthands_have_the_defaults_of_the_function_they_stand_for():
@@ -103,7 +98,7 @@ def test_a_result_prints_in_a_few_lines():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(80, 12)), rng.normal(size=80)
     fit = jaxreg.ols(X, y)
-    for result in (jaxreg.lasso_cv(X, y), fit, fit.influence()):
+    for result in (jaxreg.lasso_cv(X, y), fit, fit.influence(X)):
         assert len(repr(result).splitlines()) <= 5
     assert "coef=float64[100,12]" in repr(jaxreg.lasso(X, y))
     assert repr(jaxreg.penalties.ElasticNet(0.3)) == "ElasticNet(l1_ratio=0.3)"

@@ -15,7 +15,7 @@ def explanations(documented: Any) -> dict[str, str]:
     """The text on each argument under "Args:" in a docstring. Several names may share one."""
     section = _ARGS.search(inspect.cleandoc(documented.__doc__ or ""))
     entries = _ENTRY.findall(section[1]) if section else []
-    return {name: text for names, text in entries for name in names.split(", ")}
+    return {name.lstrip("*"): text for names, text in entries for name in names.split(", ")}
 
 
 def with_args_of(*sources: Any) -> Callable[[F], F]:

@@ -227,8 +227,9 @@ def _join(parts: list[R], size: int) -> R:
 def enable_compilation_cache(directory: str | os.PathLike[str] | None = None) -> Path:
     """Turn on JAX's persistent cache for this process, and return its folder.
 
-    The default is the folder that JAX is set to already, or else `jaxreg` in the user's cache
-    folder. What is in it gets run, so nobody else may be able to write there.
+    Args:
+        directory: By default the folder that JAX is set to already, or else `jaxreg` in the user's
+            cache folder. What is in it gets run, so nobody else may be able to write there.
     """
     home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     chosen = directory or jax.config.values["jax_compilation_cache_dir"] or Path(home, "jaxreg")

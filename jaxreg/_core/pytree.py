@@ -16,13 +16,21 @@ T = TypeVar("T")
 
 
 def static(**options: Any) -> Any:
-    """Mark a field as structure: a new value compiles a new program."""
+    """Mark a field as structure: a new value compiles a new program.
+
+    Args:
+        options: For `dataclasses.field`, such as `default`.
+    """
     return dataclasses.field(metadata={"static": True}, **options)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
 def pytree(cls: type[T]) -> type[T]:
-    """Make `cls` a frozen dataclass whose fields are leaves unless marked `static`."""
+    """Make a class a frozen dataclass that JAX can transform.
+
+    Args:
+        cls: Its annotated fields are leaves, unless marked `static`.
+    """
     fields = dataclasses.fields(dataclasses.dataclass(frozen=True, repr=False)(cls))  # type: ignore[arg-type]
     fixed = [field.name for field in fields if field.metadata.get("static")]
     leaves = [field.name for field in fields if field.name not in fixed]

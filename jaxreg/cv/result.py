@@ -12,12 +12,11 @@ from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.result import Result, Tables
 from jaxreg.cv.measures import Measure, as_loss
-from jaxreg.paths.result import Path
+from jaxreg.paths.result import Path, Scale
 from jaxreg.paths.run import still_improving
 
 P = TypeVar("P", bound=Path)
 RuleName: TypeAlias = Literal["min", "1se"]
-Scale: TypeAlias = Literal["link", "response", "class"]
 
 
 def wants_minimum(rule: str) -> bool:

@@ -116,6 +116,9 @@ def anova(*fits: Fit) -> Anova:
     The test is F, with the dispersion of the largest model, or chi-squared if the dispersion is
     known. That the models are nested is the caller's to ensure. Fits that each estimate theta are
     compared by minus twice their log-likelihoods.
+
+    Args:
+        fits: Results of `ols` or of `glm`, on the same rows.
     """
     same = _comparable(fits)
     if isinstance(fits[0], GLMFit) and not estimates_theta(fits[0]):
@@ -137,7 +140,11 @@ def _likelihood_ratio(smaller: Fit, larger: Fit, same: Array) -> HypothesisTest:
 
 
 def likelihood_ratio(smaller: Fit, larger: Fit) -> HypothesisTest:
-    """Twice the gain in log-likelihood between nested fits, against chi-squared."""
+    """Twice the gain in log-likelihood between nested fits, against chi-squared.
+
+    Args:
+        smaller, larger: Results of `ols` or of `glm`, on the same rows.
+    """
     return _likelihood_ratio(smaller, larger, _comparable((smaller, larger)))
 
 
@@ -145,10 +152,12 @@ _PROBABILITIES = Rule("p_values", Status.BAD_Y, "lie in [0, 1]", lambda p: ~((p 
 
 
 def p_adjust(p_values: ArrayLike, method: str = "holm") -> Array:
-    """Adjust each family of p-values along the last axis. NaN is no test, and stays NaN.
+    """Adjust p-values for multiple testing.
 
-    "holm" bounds the chance of any false rejection. "BH", from Benjamini and Hochberg, bounds the
-    expected share of false ones among the rejections.
+    Args:
+        p_values: Each family of tests lies along the last axis. NaN is no test, and stays NaN.
+        method: "holm" (Holm, 1979) bounds the chance of any false rejection. "BH" (Benjamini and
+            Hochberg, 1995) bounds the expected share of false ones among the rejections.
     """
     method = inputs.choice("method", method, ["holm", "BH"])
     array = inputs.numbers("p_values", p_values)

@@ -22,7 +22,7 @@ from jaxreg.cv.result import CrossValidation
 from jaxreg.cv.schemes import Scheme, as_scheme, splits_of
 from jaxreg.cv.scoring import Plan
 from jaxreg.cv.splits import Splits
-from jaxreg.paths.result import Path
+from jaxreg.paths.result import Path, Scale
 from jaxreg.paths.spec import FamilyLike, PathSpec, make_spec
 from jaxreg.penalties import BasePenalty, ElasticNet
 from jaxreg.solvers.base import Solver
@@ -49,8 +49,11 @@ class Tuning:
         """() lambda."""
         return self.fit.lambdas
 
-    def predict(self, X: ArrayLike, **options: Any) -> Array:
-        return self.fit.predict(X, **options)
+    def predict(
+        self, X: ArrayLike, *, offset: ArrayLike | None = None, scale: Scale = "link"
+    ) -> Array:
+        """`Path.predict` for the tuned fit."""
+        return self.fit.predict(X, offset=offset, scale=scale)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from jaxreg._core.sparse import Packed
 from jaxreg.families import Family
 
 T = TypeVar("T")
+Scale: TypeAlias = Literal["link", "response", "class"]
 
 
 @pytree
@@ -105,7 +106,7 @@ class Path(Result):
         X: ArrayLike,
         *,
         offset: ArrayLike | None = None,
-        scale: Literal["link", "response", "class"] = "link",
+        scale: Scale = "link",
     ) -> Array:
         """(n, k) predictions for the rows of X, with a last axis of any classes or responses.
 

@@ -22,11 +22,11 @@ from jaxreg._core.program import Program
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.result import Result, Tables, namespace, pick
 from jaxreg._core.status import Status, nan_if_bad
-from jaxreg.cv.result import Scale, improves_at_end
+from jaxreg.cv.result import improves_at_end
 from jaxreg.paths import driver
 from jaxreg.paths.driver import make_path
 from jaxreg.paths.objective import Objective
-from jaxreg.paths.result import Path
+from jaxreg.paths.result import Path, Scale
 from jaxreg.paths.run import run_to_optimum, still_improving
 from jaxreg.paths.spec import FamilyLike, PathSpec
 from jaxreg.penalties import L2

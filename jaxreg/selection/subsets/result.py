@@ -12,9 +12,9 @@ from jaxreg._core.docstrings import with_args_of
 from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.result import Result, Tables, pick
-from jaxreg.cv.result import CrossValidation, RuleName, Scale, wants_minimum
+from jaxreg.cv.result import CrossValidation, RuleName, wants_minimum
 from jaxreg.families import Family
-from jaxreg.paths.result import Path
+from jaxreg.paths.result import Path, Scale
 from jaxreg.selection import criteria
 from jaxreg.selection.criteria import Criteria, least
 
