@@ -50,12 +50,12 @@ class Penalty:
     def _kind(self) -> BasePenalty:
         return ElasticNet(self.l1_ratio) if self.penalty is None else self.penalty
 
-    def _rules(self, first: Any) -> tuple[tuple[Rule, ...], dict[str, Any]]:
+    def _rules(self, first: Any, ndim: int) -> tuple[tuple[Rule, ...], dict[str, Any]]:
         """With what they apply to. `first` is as from `as_penalty`."""
-        arguments = (
-            vars(self) | vars(self._kind) | {"penalty": self._kind.kink(self.strength.dtype)}
-        )
-        by_row = first is not None and np.shape(self.penalty_factor)[:1] == first.shape
+        kink = self._kind.kink(self.strength.dtype)
+        arguments = vars(self) | vars(self._kind) | {"penalty": kink}
+        shape = np.shape(self.penalty_factor)
+        by_row = first is not None and len(shape) == ndim and shape[:1] == first.shape
         last = (rule_for_groups(first),) if by_row else ()
         return (*self._kind.rules(), KINK_RULE, *_RULES, *last), arguments
 
@@ -89,7 +89,7 @@ class Penalty:
             if not inputs.is_traced(self.l1_ratio) and np.asarray(self.l1_ratio) != 1:
                 raise TypeError("Pass either penalty or l1_ratio, not both.")
             arrays["penalty"] = inputs.parameters("penalty", self.penalty, dtype)
-        rules, arguments = dataclasses.replace(self, **arrays)._rules(first)
+        rules, arguments = dataclasses.replace(self, **arrays)._rules(first, leaf.ndim)
         if not inputs.is_traced(first):
             raise_if_broken(rules, {k: x for k, x in arguments.items() if not inputs.is_traced(x)})
         return dataclasses.replace(self, **jax.device_put(arrays))
@@ -138,7 +138,7 @@ class Penalty:
         point = penalty.prox(
             flat(start + move), jnp.ones((), move.dtype), jnp.asarray(self.strength)
         )
-        point = nan_if(first_broken(*self._rules(first)) != 0, point)
+        point = nan_if(first_broken(*self._rules(first, start.ndim)) != 0, point)
         if axis is None:
             return point.reshape(start.shape)
         return jnp.moveaxis(point.reshape(jnp.moveaxis(start, axis, 0).shape), 0, axis)

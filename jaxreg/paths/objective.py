@@ -72,29 +72,24 @@ def _scaled_penalty(
         return scaling.pack(jnp.where(eligible, limit, 0), default)
 
     ridge_unit = scaling.net_unit if spec.ridge_over_sd else scaling.l2_unit
-    units = size * scaling.l2_unit / scaling.l1_unit, size * scaling.l1_unit
+    size_unit = scaling.pack(size * scaling.l2_unit / scaling.l1_unit, 1)
+    slope_unit = scaling.pack(size * scaling.l1_unit, 1)
     fields: dict[str, Any] = {
         "l1": scaling.pack(factors * size * scaling.l1_unit, 0),
         "l2": scaling.pack(factors * size * size * ridge_unit, 0),
         "lower": bound(spec.lower, -jnp.inf),
         "upper": bound(spec.upper, jnp.inf),
-        "curve": Curve(
-            spec.penalty, scaling.pack(factors, 0), *(scaling.pack(x, 1) for x in units)
-        ),
+        "curve": Curve(spec.penalty, scaling.pack(factors, 0), size_unit, slope_unit),
         "outputs": scaling.base.size,
     }
     if spec.groups is not None:
-        group, q = scaling.pack(spec.groups, len(size)), len(size) + 1
+        group, q = scaling.pack(spec.groups, len(size)).reshape(spec.outputs, -1), len(size) + 1
         if not spec.family.grouped_penalty:  # each output has groups of its own
-            group = (
-                group.reshape(spec.outputs, -1) + q * jnp.arange(spec.outputs)[:, None]
-            ).ravel()
-        return ScaledGroupPenalty(
-            **fields, group=group, n_groups=q * spec.outputs, bounded=spec.bounded
-        )
-    if spec.family.grouped_penalty:
-        return ScaledGroupPenalty(**fields, bounded=spec.bounded)
-    return ScaledPenalty(**fields)
+            group += q * jnp.arange(spec.outputs, dtype=group.dtype)[:, None]
+        fields |= {"group": group.ravel(), "n_groups": q * spec.outputs}
+    if spec.traits.separable:
+        return ScaledPenalty(**fields)
+    return ScaledGroupPenalty(**fields, bounded=spec.bounded)
 
 
 def _start(spec: PathSpec, problem: Problem, scaling: Scaling, penalty: ScaledPenalty) -> Any:
@@ -124,10 +119,8 @@ def objective(spec: PathSpec, problem: Problem, scaling: Scaling) -> Objective:
     if (groups := spec.groups) is not None:
         factors *= jnp.sqrt(jnp.zeros_like(factors).at[groups].add(1)[groups])
         problem, scaling, size = _on_one_scale(groups, problem, scaling, size, eligible)
-    unit, usable = (
-        _scaled_penalty(spec, scaling, factors, size, eligible),
-        scaling.pack(eligible, True),
-    )
+    unit = _scaled_penalty(spec, scaling, factors, size, eligible)
+    usable = scaling.pack(eligible, True)
     penalty = spec.penalty.scaled(unit)
     tolerance = Tolerance(
         spec.tol,

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.core import min_dim
 
 from jaxreg._core import inputs, sparse
 from jaxreg._core.inputs import ArrayLike
@@ -101,6 +101,7 @@ class PathSpec:
         family, (n, p) = self.family, self.X.shape
         centred = self.intercept or not family.has_intercept
         is_even = self.standardize and centred and self.penalty_factor is None
+        n_kept = int(family.has_intercept and not family.quadratic) if is_even else min_dim(n, p)
         by_column = "columns" if family.grouped_penalty else "coefficients"
         return Traits(
             n,
@@ -115,9 +116,7 @@ class PathSpec:
             convex=self.penalty.convex,
             blocks=by_column if self.groups is None else "groups",  # type: ignore[arg-type]
             named_solver=self.solver != "auto",
-            n_kept=int(family.has_intercept and not family.quadratic)
-            if is_even
-            else jax.core.min_dim(n, p),
+            n_kept=n_kept,
         )
 
     @property
