@@ -18,7 +18,7 @@ from jaxreg._core.sums import summed
 RUNNING = -1  # beside the `Status` codes
 
 
-class Iterate(NamedTuple):
+class State(NamedTuple):
     point: Array
     direction: Array  # the next step
     decrement: Array  # how fast the loss falls along it
@@ -30,31 +30,31 @@ class Iterate(NamedTuple):
     @staticmethod
     def at(
         point: Array, memory: Any = None, status: Array | int = RUNNING, steps: Array | int = 0
-    ) -> "Iterate":
+    ) -> "State":
         """A start, from which the first step goes nowhere."""
         zero, counters = jnp.zeros((), point.dtype), (jnp.int32(status), jnp.int32(steps))
-        return Iterate(point, jnp.zeros_like(point), zero + jnp.inf, zero, *counters, memory)
+        return State(point, jnp.zeros_like(point), zero + jnp.inf, zero, *counters, memory)
 
     @property
     def trial(self) -> Array:
         return self.point + self.length * self.direction
 
 
-def _hardly_turned(now: Iterate, slope: Array) -> Array:
+def _hardly_turned(now: State, slope: Array) -> Array:
     """By convexity, a step is good unless the slope has turned by much."""
     return slope <= 0.5 * now.decrement
 
 
 def minimise(
-    score: Callable[[Iterate], Array],
-    advance: Callable[[Iterate, Array, Array], Iterate],
-    start: Iterate,
+    score: Callable[[State], Array],
+    advance: Callable[[State, Array, Array], State],
+    start: State,
     most_steps: int,
     *,
-    accepts: Callable[[Iterate, Array], Array] = _hardly_turned,
+    accepts: Callable[[State, Array], Array] = _hardly_turned,
     shorten: Callable[[Array], Array] = lambda length: length / 4,
     line_search: bool = False,
-) -> Iterate:
+) -> State:
     """Step until `advance` sets a status, or else end with `NOT_CONVERGED`.
 
     Args:
@@ -67,12 +67,12 @@ def minimise(
             Otherwise a refusal counts as a step, and holds up no other member of a batch.
     """
 
-    def attempt(now: Iterate) -> tuple[Array, Array, Array]:
+    def attempt(now: State) -> tuple[Array, Array, Array]:
         found = score(now)
         accepted = accepts(now, -summed((found * now.direction).ravel(), 0))
         return jnp.where(accepted, now.length, shorten(now.length)), found, accepted
 
-    def search_and_step(now: Iterate) -> Iterate:
+    def search_and_step(now: State) -> State:
         length, found, accepted = lax.while_loop(
             lambda state: ~state[2],
             lambda state: attempt(now._replace(length=state[0])),
@@ -80,7 +80,7 @@ def minimise(
         )
         return advance(now._replace(length=length), found, accepted)._replace(steps=now.steps + 1)
 
-    def try_a_step(now: Iterate) -> Iterate:
+    def try_a_step(now: State) -> State:
         length, found, accepted = attempt(now)
         accepted &= now.status == RUNNING
         moved = advance(now, found, accepted)
@@ -88,7 +88,7 @@ def minimise(
         after = select(accepted, moved._replace(memory=None), refused)
         return after._replace(steps=now.steps + 1, memory=moved.memory)
 
-    def unfinished(now: Iterate) -> Array:
+    def unfinished(now: State) -> Array:
         return (now.status == RUNNING) & (now.steps < most_steps)
 
     if line_search:

@@ -173,15 +173,15 @@ def _combine(coefficients: Array, columns: Array) -> Array:
     return matmul(coefficients[0], columns)[None]
 
 
-def _accepts(now: newton.Iterate, slope: Array) -> Array:
+def _accepts(now: newton.State, slope: Array) -> Array:
     """Whether the loss has hardly begun to rise again."""
     move = now.length * now.memory.move
     return (slope <= jnp.where(move < 0.1, 0.5, 0.01) * now.decrement) | ~(move > eps(slope))
 
 
 def _advance(
-    loss: Loss, columns: Array, aliased: Array, mass: Array, now: newton.Iterate, score: Array
-) -> newton.Iterate:
+    loss: Loss, columns: Array, aliased: Array, mass: Array, now: newton.State, score: Array
+) -> newton.State:
     double, last = columns.dtype == jnp.float64, now.memory
     unbounded = now.length == _FAR
     now = now._replace(length=jnp.where(unbounded, 0, now.length))
@@ -234,7 +234,7 @@ def _advance(
     )
     length = jnp.where(drifting, _FAR, _LONGEST_MOVE / jnp.maximum(move, _LONGEST_MOVE))
     memory = _Memory(position, direction, move, drifting, root, log_theta)
-    return newton.Iterate(eta, change, decrement, length, status, now.steps, memory)
+    return newton.State(eta, change, decrement, length, status, now.steps, memory)
 
 
 def _minimise(
@@ -263,7 +263,7 @@ def _minimise(
         now = newton.minimise(
             lambda now: loss.at(now.memory.log_theta).score(now.trial),
             lambda now, score, _: _advance(loss, columns, aliased, mass, now, score),
-            newton.Iterate.at(before.eta + _combine(position, columns), first, steps=before.steps),
+            newton.State.at(before.eta + _combine(position, columns), first, steps=before.steps),
             _MOST_STEPS + 1,  # `_advance` ends the last step itself
             accepts=_accepts,
             shorten=lambda length: jnp.minimum(length / 2, 1),

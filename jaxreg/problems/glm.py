@@ -199,7 +199,7 @@ def null_intercept(family: Family, response: Any, weights: Array, offset: Array)
 def _minimise(loss: _Loss) -> Array:
     """No step is more than four times the last, which tames a Hessian of nearly 0."""
 
-    def advance(now: newton.Iterate, score: Array, _: Array) -> newton.Iterate:
+    def advance(now: newton.State, score: Array, _: Array) -> newton.State:
         intercept, move = now.trial, _solve(now.trial, loss, score)
         radius = jnp.where(now.steps == 0, 1, 4 * now.length * jnp.abs(now.direction).max())
         move = jnp.where(jnp.isfinite(move), move, jnp.sign(score) * radius)
@@ -207,12 +207,12 @@ def _minimise(loss: _Loss) -> Array:
         move *= jnp.minimum(1, radius / size)
         moving = jnp.minimum(size, radius) > 10 * eps(move) * (1 + jnp.abs(intercept).max())
         status = jnp.where(moving, newton.RUNNING, jnp.int32(Status.OK))
-        return newton.Iterate(
+        return newton.State(
             intercept, move, (score * move).sum(), jnp.ones_like(size), status, now.steps, None
         )
 
     start = -jnp.where(loss.weights > 0, loss.offset * loss.weights, 0).sum(-1).ravel()
-    first = newton.Iterate.at(start)
+    first = newton.State.at(start)
     return newton.minimise(lambda now: _score(now.trial, loss), advance, first, _MOST_STEPS).point
 
 

@@ -55,10 +55,10 @@ def _minimise(
         whitened = once(total(root * score))
         return once(total(root * whitened[:, None], 0)), total(whitened**2)
 
-    def score_at(now: newton.Iterate) -> Array:
+    def score_at(now: newton.State) -> Array:
         return once(jnp.where(free, problem.score(now.trial), 0))
 
-    def advance(now: newton.Iterate, score: Array, accepted: Array) -> newton.Iterate:
+    def advance(now: newton.State, score: Array, accepted: Array) -> newton.State:
         coef, left = now.trial, solve(now.memory, score)[1]
         stale = accepted & (now.steps > 0) & (left > (_SLOW * now.decrement if thrifty else tol))
 
@@ -72,12 +72,10 @@ def _minimise(
         status = jnp.where(settled, Status.OK, newton.RUNNING)
         status = jnp.where(jnp.isfinite(decrement), status, Status.SEPARATED).astype(jnp.int32)
         direction = jnp.where(jnp.isfinite(decrement), direction, 0)
-        return newton.Iterate(
-            coef, direction, decrement, jnp.ones_like(tol), status, now.steps, root
-        )
+        return newton.State(coef, direction, decrement, jnp.ones_like(tol), status, now.steps, root)
 
     status = jnp.where(jnp.isfinite(tol), newton.RUNNING, Status.NOT_CONVERGED)
-    first = newton.Iterate.at(start, _root(hessian, free), status)
+    first = newton.State.at(start, _root(hessian, free), status)
     end = newton.minimise(score_at, advance, first, _MOST_STEPS)
     status = end.status
     if problem.family.is_unitless:
