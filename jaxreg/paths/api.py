@@ -86,7 +86,7 @@ def fit_path(
         glmnet_scaling: Rescale v to a mean of 1, scale y and leave out constant columns as glmnet
             does.
         start: A warm start for the largest lambda: one fit, such as `path.at(0)`, or (p[, outputs])
-            coefficients. One that fits worse than the null model is ignored.
+            coefficients. One whose objective is worse than the null model's is ignored.
         solver: "auto", "active_set", "coordinate" or "proximal_gradient", or a `Solver` of
             `jaxreg.solvers`. Under a convex penalty all reach one optimum.
         tol: The largest `kkt` that counts as converged. The default depends on dtype and solver.

@@ -155,7 +155,7 @@ def solve(
         applies = exact.fits_every_row(spec.rows.present - spec.intercept)
         return PathFit(*ridge, jnp.where(applies, exact.gcv(), jnp.nan))
 
-    start = penalty.zeros() if objective.start is None else objective.start
+    start = objective.sound_start(lambdas[-1])
     solution, gain = solver.solve_with_gain(problem, penalty, lambdas, start, tolerance)
     width = spec.traits.checked_columns(penalty.n_coordinates // penalty.outputs)
     if isinstance(problem, GlmProblem) and spec.may_be_unpenalised:

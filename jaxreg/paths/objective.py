@@ -30,6 +30,19 @@ class Objective(NamedTuple):
     eligible: Array  # neither left out as constant nor infinitely penalised
     start: Array | None  # None is the null model
 
+    def sound_start(self, lam: Array) -> Array:
+        """`start`, unless the null model is better at `lam`. Far out a loss may overflow, or be
+        too flat to come back from.
+        """
+        problem, start, zeros = self.problem, self.start, self.penalty.zeros()
+        if start is None:
+            return zeros
+        if isinstance(problem, GlmProblem):
+            gain = problem.loss(zeros) - problem.loss(start)
+        else:
+            gain = total(start * (problem.null_score + problem.score(start))) / 2
+        return jnp.where(gain >= self.penalty.change(zeros, start, lam), start, 0)
+
 
 def _factors(spec: PathSpec) -> tuple[Array, Array]:
     """The finite penalty factors, and where they were infinite."""
@@ -92,7 +105,7 @@ def _scaled_penalty(
     return ScaledGroupPenalty(**fields, bounded=spec.bounded)
 
 
-def _start(spec: PathSpec, problem: Problem, scaling: Scaling, penalty: ScaledPenalty) -> Any:
+def _start(spec: PathSpec, scaling: Scaling, penalty: ScaledPenalty) -> Any:
     if spec.start is None:
         return None
     coef = spec.start.T
@@ -100,13 +113,7 @@ def _start(spec: PathSpec, problem: Problem, scaling: Scaling, penalty: ScaledPe
     if scaling.explicit_intercept and spec.start_intercept is not None:
         level = spec.start_intercept + matmul(coef, scaling.x.centre) - scaling.base
         flat = flat.reshape(*level.shape, -1).at[..., -1].set(level).ravel()
-    flat = jnp.clip(flat, penalty.lower, penalty.upper)
-    # Far out a loss may overflow, or be too flat to come back from.
-    if isinstance(problem, GlmProblem):
-        is_sound = problem.loss(flat) <= problem.loss(penalty.zeros())
-    else:
-        is_sound = total(flat * (problem.null_score + problem.score(flat))) >= 0
-    return lax.stop_gradient(jnp.where(is_sound, flat, 0))
+    return lax.stop_gradient(jnp.clip(flat, penalty.lower, penalty.upper))
 
 
 def objective(spec: PathSpec, problem: Problem, scaling: Scaling) -> Objective:
@@ -129,7 +136,7 @@ def objective(spec: PathSpec, problem: Problem, scaling: Scaling) -> Objective:
         score_scale=max_abs(jnp.where(usable, problem.null_score, 0)),
         roundoff=_ROUNDOFF[type(problem)],
     )
-    start = _start(spec, problem, scaling, penalty)
+    start = _start(spec, scaling, penalty)
     return Objective(problem, scaling, penalty, tolerance, unit.l1, usable, start)
 
 
