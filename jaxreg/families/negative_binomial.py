@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.nn import log_sigmoid
 
-from jaxreg._core.numeric import eps
+from jaxreg._core.numeric import elementwise_slope, eps
 from jaxreg._core.pytree import pytree
 from jaxreg._core.status import Rule, Status
 from jaxreg.families.divergence import (
@@ -90,7 +90,7 @@ class NegativeBinomial(LogLink):
             near, jnp.log1p(jnp.where(near, gap, 0)), jnp.log(y + theta) - jnp.log(mean + theta)
         )
         ends = jnp.append(y + theta, theta)
-        errors = jax.jvp(stirling_error, (ends,), (jnp.ones_like(ends),))[1]
+        errors = elementwise_slope(stirling_error, ends)
         rows = theta * (errors[:-1] - errors[-1] - exp_excess(log_ratio)) + y / (y + theta) / 2
         return jnp.where(weights > 0, weights * rows, 0).sum()
 

@@ -23,7 +23,7 @@ from jaxreg.cv.schemes import Scheme, as_scheme, splits_of
 from jaxreg.cv.scoring import Plan
 from jaxreg.cv.splits import Splits
 from jaxreg.paths.result import Path, Scale
-from jaxreg.paths.spec import FamilyLike, PathSpec, make_spec
+from jaxreg.paths.spec import FamilyLike, PathSpec, make_spec, spec_options
 from jaxreg.penalties import BasePenalty, ElasticNet
 from jaxreg.solvers.base import Solver
 
@@ -139,7 +139,7 @@ def tune_penalty(
     Returns:
         A `Tuning`, whose loss is never above that of the grid.
     """
-    options = {name: x for name, x in locals().items() if name in (make_spec.__kwdefaults__ or {})}
+    options = spec_options(locals())
     if penalty is not None and l1_ratio is not None:
         raise TypeError("Pass either penalty or l1_ratio, not both.")
     options["penalty"] = penalty or ElasticNet(0.5 if l1_ratio is None else l1_ratio)

@@ -1,7 +1,7 @@
 """The arguments of a penalised fit, checked and sorted into numbers and structure."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
@@ -285,3 +285,8 @@ def make_spec(
         solver=solver,
         X=sparse.as_dtype("X", given, dtype),
     )
+
+
+def spec_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a function's `arguments` that are keywords of `make_spec`."""
+    return {name: x for name, x in arguments.items() if name in (make_spec.__kwdefaults__ or {})}

@@ -18,7 +18,7 @@ from jaxreg.cv.schemes import as_scheme
 from jaxreg.cv.scoring import Plan
 from jaxreg.paths import driver
 from jaxreg.paths.objective import Objective
-from jaxreg.paths.spec import PathSpec, make_spec
+from jaxreg.paths.spec import PathSpec, make_spec, spec_options
 from jaxreg.penalties import ElasticNet
 from jaxreg.problems.data import Data
 
@@ -46,7 +46,7 @@ def lasso_spec(
         y: (n,) response, or as the family says.
         l1_ratio: The elastic net's mix: 1 is the lasso. glmnet calls it alpha.
     """
-    options = {name: x for name, x in arguments.items() if name in (make_spec.__kwdefaults__ or {})}
+    options = spec_options(arguments)
     options.setdefault("penalty", ElasticNet(l1_ratio))
     spec = make_spec(dense(X), y, lambdas, **options)
     return dataclasses.replace(spec, X=jax.device_put(spec.X))
