@@ -23,6 +23,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _together = contextvars.ContextVar("together", default=False)
 _differentiating = contextvars.ContextVar("differentiating", default=False)
+_lanes = contextvars.ContextVar("lanes", default=1)
 
 
 def on_cpu() -> bool:
@@ -40,7 +41,17 @@ def differentiating() -> bool:
     return _differentiating.get()
 
 
-def _traced_with(flag: contextvars.ContextVar[bool], value: bool, function: F) -> F:
+def lanes() -> int:
+    """How many problems advance together with the one being traced, as far as is known."""
+    return _lanes.get()
+
+
+def room() -> int:
+    """The entries that one problem may hold in a temporary array on an accelerator."""
+    return max(2**26 // lanes(), 2**20)
+
+
+def _traced_with(flag: contextvars.ContextVar[T], value: T, function: F) -> F:
     def call(*args: Any) -> Any:
         token = flag.set(value)
         try:
@@ -78,9 +89,14 @@ def recomputed(function: F) -> F:
     return cast(F, jax.checkpoint(function, prevent_cse=False)) if differentiating() else function
 
 
-def in_lockstep(function: F, axis_name: str) -> F:
+def in_lockstep(function: F, axis_name: str | None = None) -> F:
     """`vmap(function)`, advancing together on any device."""
-    return cast(F, jax.vmap(_traced_with(_together, True, function), axis_name=axis_name))
+
+    def call(*stacks: Any) -> Any:
+        member = _traced_with(_lanes, lanes() * len(jax.tree.leaves(stacks)[0]), function)
+        return jax.vmap(_traced_with(_together, True, member), axis_name=axis_name)(*stacks)
+
+    return cast(F, call)
 
 
 def per_problem(function: F) -> F:
@@ -92,7 +108,7 @@ def per_problem(function: F) -> F:
 
 def each(function: Callable[[Array], T], stack: Array, entries: int = 1) -> T:
     """`vmap(function)(stack)` in bounded memory, when one call works on `entries` numbers."""
-    most = 1 if is_symbolic(entries) else max((2**20 if on_cpu() else 2**26) // entries, 1)
+    most = 1 if is_symbolic(entries) else max((2**20 if on_cpu() else room()) // entries, 1)
     function = recomputed(_traced_with(_together, True, function))
     if len(stack) <= most:
         return jax.vmap(function)(stack)

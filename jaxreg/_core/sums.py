@@ -69,7 +69,7 @@ def fold_rows(
     if is_symbolic(n := weights.shape[-1]):
         return update(initial, weights, X, *more)
     p = X.size // n
-    most = most or max(_BLOCK if control.on_cpu() else 2**26 // p, 2 * p)
+    most = most or max(_BLOCK if control.on_cpu() else control.room() // p, 2 * p)
     n_blocks = -(-n // most)
     size = -(-n // n_blocks)
     if n_blocks == 1 or shards.count(X) > 1:
@@ -106,7 +106,7 @@ def weighted_gram(
 
     def in_blocks(columns: Array, weights: Array) -> Array:
         # A stack makes a weighted copy of each block for every w.
-        entries = 2**18 if control.on_cpu() else 2**26
+        entries = 2**18 if control.on_cpu() else control.room()
         most = max(entries // q // len(weights), 256) if is_stack else None
         zeros = jnp.zeros((*weights.shape[:-1], q, q), weights.dtype)
         return fold_rows(add, zeros, weights, columns, axis=1, most=most)

@@ -126,7 +126,7 @@ class Rows:
         if control.differentiating():
             return data.y.shape[0] if self.most is None else self.most
         p = data.X.shape[1]
-        most = min(2**21 // p, 1024) if control.on_cpu() else 2**26 // p
+        most = min(2**21 // p, 1024) if control.on_cpu() else control.room() // p
         most = most if data.sparse is None else 8192
         if is_symbolic(self.typical):
             return min(max(most, 64), 1024)
