@@ -6,7 +6,9 @@ problem, and get either behaviour from the functions here.
 """
 
 import contextvars
-from collections.abc import Callable
+import functools
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import jax
@@ -15,7 +17,9 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 from jax.extend.core import Jaxpr
 
+from jaxreg._core import chunks, devices
 from jaxreg._core.inputs import is_symbolic
+from jaxreg._core.modes import under_default_modes
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,6 +28,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 _together = contextvars.ContextVar("together", default=False)
 _differentiating = contextvars.ContextVar("differentiating", default=False)
 _lanes = contextvars.ContextVar("lanes", default=1)
+
+_MOST_BYTES = 2**32  # work on this much fills any accelerator
 
 
 def on_cpu() -> bool:
@@ -49,6 +55,12 @@ def lanes() -> int:
 def room() -> int:
     """The entries that one problem may hold in a temporary array on an accelerator."""
     return max(2**26 // lanes(), 2**20)
+
+
+def budget() -> int:
+    """The bytes that the problems which advance together may work in, all told."""
+    free = devices.free_bytes(devices.current())
+    return _MOST_BYTES if free is None else min(free // 2, _MOST_BYTES)
 
 
 def _traced_with(flag: contextvars.ContextVar[T], value: T, function: F) -> F:
@@ -79,7 +91,7 @@ def constant(function: Callable[[], T]) -> T:
     # JAX keeps `run`, so it gets a copy of the program that holds no traced constants.
     own = program.jaxpr
     jaxpr = Jaxpr(own.constvars, own.invars, own.outvars, own.eqns, own.effects, own.debug_info)
-    run = per_problem(lambda consts: jax.core.eval_jaxpr(jaxpr, consts))
+    run = bounded(lambda consts: jax.core.eval_jaxpr(jaxpr, consts))
     results = run(lax.stop_gradient(program.consts))
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
@@ -104,6 +116,31 @@ def per_problem(function: F) -> F:
     if not on_cpu():
         return function
     return cast(F, sequential_vmap(_traced_with(_together, False, function)))
+
+
+def in_chunks(function: Callable[..., T], batched: Sequence[bool], *args: Any) -> T:
+    """`vmap(function)(*args)` over the leaves that are `batched`, in chunks within `budget()`."""
+    size = next(itertools.compress(jax.tree.leaves(args), batched)).shape[0]
+    member = _traced_with(_lanes, lanes() * (1 if is_symbolic(size) else max(size, 1)), function)
+    return chunks.map_within(budget(), member, batched, args)
+
+
+def bounded(function: F) -> F:
+    """Keep the memory of `vmap(function)` from growing with the batch, however deeply nested.
+
+    `function` must not close over batched values.
+    """
+    if on_cpu():
+        return per_problem(function)
+    batchable = custom_vmap(function)
+
+    @batchable.def_vmap
+    @under_default_modes
+    def _(_size: int, batched: list[Any], *args: Any) -> tuple[Any, Any]:
+        result = bounded(functools.partial(in_chunks, function, jax.tree.leaves(batched)))(*args)
+        return result, jax.tree.map(lambda _: True, result)
+
+    return cast(F, batchable)
 
 
 def each(function: Callable[[Array], T], stack: Array, entries: int = 1) -> T:

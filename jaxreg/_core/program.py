@@ -81,7 +81,11 @@ def with_fallback(fit: Callable[[bool], Any], fast_first: bool) -> Any:
 
 
 class Program(Generic[R]):
-    """A jitted `function` of pytrees. On a CPU, `vmap` over concrete arrays uses every core."""
+    """A jitted `function` of pytrees.
+
+    On a CPU, `vmap` over concrete arrays uses every core. On an accelerator, any `vmap` goes in
+    chunks that fit its memory.
+    """
 
     def __init__(
         self,
@@ -122,7 +126,8 @@ class Program(Generic[R]):
             return lax.map(member, start + jnp.arange(length, dtype=jnp.int32))
 
         self._differentiable, self._compiled_lately = differentiable, False
-        self._share, self._at_once = share, at_once
+        self._function, self._share, self._at_once = function, share, at_once
+        self._for_batches: dict[tuple[bool, ...], Program[R]] = {}
         self._nested = evictable(jax.jit(for_any_batch))
         self._outermost = evictable(jax.jit(for_values, compiler_options=CPU_OPTIONS))
         self._span = evictable(
@@ -160,15 +165,25 @@ class Program(Generic[R]):
         if result is None:
             shared = self._share(batched, *args) if self._share else None
             batched, args = shared or (batched, args)
-            result = self._one_by_one(size, batched, args, light=bool(shared))
+            if control.on_cpu():
+                result = self._one_by_one(size, batched, args, light=bool(shared))
+            else:
+                result = self._in_chunks(tuple(jax.tree.leaves(batched)))(*args)
         return result, jax.tree.map(lambda _: True, result)
+
+    def _in_chunks(self, batched: tuple[bool, ...]) -> "Program[R]":
+        """A batch is a program too, so a batch of batches is bounded by the same rule."""
+        if batched not in self._for_batches:
+            whole = functools.partial(control.in_chunks, self._function, batched)
+            self._for_batches[batched] = Program(whole)
+        return self._for_batches[batched]
 
     def _one_by_one(self, size: int, batched: list[Any], args: tuple[Any, ...], light: bool) -> R:
         """A batch is `light` if its members make no large products of their own."""
         leaves, flags = jax.tree.leaves(args), tuple(jax.tree.leaves(batched))
         threads = 1
         # Programs that span devices could deadlock if two threads started them.
-        if control.on_cpu() and is_plain_call(args) and shards.on_one_device(args):
+        if is_plain_call(args) and shards.on_one_device(args):
             entries = max(
                 x.size // max(size, 1) if each else x.size
                 for x, each in zip(leaves, flags, strict=True)

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._core.footprint import dependence
 from jaxreg._core.numeric import nan_if
 from jaxreg.optax.penalty import Penalty
-from jaxreg.studies.member import dependence
 
 Assignment = tuple[Penalty | None, ...]  # one for each leaf of the parameters
 

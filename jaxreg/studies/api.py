@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxreg._core import control, inputs
+from jaxreg._core import chunks, control, inputs
 from jaxreg._core.docstrings import with_args_of
 from jaxreg._core.entry import entry_point
+from jaxreg._core.footprint import nbytes
 from jaxreg._core.inputs import aligned_empty, as_dtype
 from jaxreg._core.program import CPU_OPTIONS, evictable, is_plain_call
 from jaxreg._core.shards import as_mesh, per_device
@@ -29,7 +30,6 @@ from jaxreg.studies.member import (
     Member,
     bits,
     canonical_dtype,
-    nbytes,
     sort_arguments,
     trace,
 )
@@ -80,7 +80,7 @@ def map_batch(
                 "checkpoint writes files, which cannot be done under jit, vmap or grad."
             )
         budget = budget or default_budget(jax.local_devices()[:1])
-        fitting = max(budget // (2 * member.working_bytes(len(batch)) + 1), 1)
+        fitting = chunks.most_within(budget // 2, member.jaxpr, member.jaxpr.invars[-len(batch) :])
         return member.result(_traced_loop(member, shared, arguments, chunk_size or fitting))
 
     mesh, results, done = as_mesh(devices), _room_for(member, size), np.zeros(size, bool)
@@ -191,26 +191,8 @@ def _warn_of_failures(result: Any, size: int) -> None:
 
 
 def _traced_loop(member: Member, shared: list[Any], arguments: Arguments, most: int) -> list[Array]:
-    """Slice chunks from where the batch lies. `lax.map` would copy it, unless they divided it."""
     batch, axes = zip(*((bits(x), axis) for x, axis in arguments.as_given), strict=True)
-    together, size = jax.vmap(member, (None, list(axes))), arguments.size
-    if size <= most:
-        return together(shared, list(batch))
-    n_chunks = -(-size // most)
-    length = -(-size // n_chunks)
-
-    def chunk(start: Array) -> list[Array]:
-        pairs = zip(batch, axes, strict=True)
-        return together(shared, [lax.dynamic_slice_in_dim(x, start, length, k) for x, k in pairs])
-
-    def add(k: Array, stacks: list[Array]) -> list[Array]:
-        start = jnp.minimum(k * length, size - length)  # the last overlaps the one before
-        # Reverse mode would otherwise keep the working memory of every chunk.
-        pairs = zip(stacks, jax.checkpoint(chunk, prevent_cse=False)(start), strict=True)
-        return [lax.dynamic_update_slice_in_dim(stack, x, start, 0) for stack, x in pairs]
-
-    empty = [jnp.zeros((size, *x.shape), x.dtype) for x in member.outputs]
-    return lax.fori_loop(0, n_chunks, add, empty)
+    return chunks.loop(functools.partial(member, shared), batch, axes, most)
 
 
 @with_args_of(map_batch)

@@ -16,10 +16,11 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxreg._core import control, shards
+from jaxreg._core.footprint import nbytes
 from jaxreg._core.inputs import aligned_empty, as_dtype
 from jaxreg._core.numeric import entry, with_entry
 from jaxreg._core.program import CPU_OPTIONS, cores, evictable, in_threads, make_room
-from jaxreg.studies.member import Member, canonical_dtype, nbytes
+from jaxreg.studies.member import Member, canonical_dtype
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _ASSUMED = 2**34  # bytes of memory, where the system does not say

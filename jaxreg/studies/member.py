@@ -2,18 +2,16 @@
 
 import dataclasses
 import functools
-import itertools
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import Literal, jaxprs_in_params
 
 from jaxreg._core import inputs
+from jaxreg._core.footprint import bytes_of, dependence
 from jaxreg.studies.checkpoint import Fingerprint, of_program
 
 InAxes: TypeAlias = int | Sequence[int | None] | None
@@ -149,61 +147,11 @@ class Member:
         # The setting changes what a key draws, but shows in no trace.
         return Fingerprint(f"{digest}{jax.threefry_partitionable.value:d}", complete)
 
-    def working_bytes(self, n_own: int) -> int:
-        """The memory for one member of a chunk, if the compiler fuses nothing."""
-        return _working_bytes(self.jaxpr, self.jaxpr.invars[-n_own:])
-
     def outer_bytes(self, n_own: int) -> int:
-        """An estimate of the same without inner calls, for where the compiler can check it."""
+        """The memory for one member of a chunk without inner calls, which the compiler adds."""
         own = self.jaxpr.invars[-n_own:]
         made = (var for step in self.jaxpr.eqns for var in step.outvars)
-        return _bytes_of([*own, *filter(dependence(self.jaxpr, own), made)])
-
-
-def dependence(jaxpr: Any, sources: Sequence[Any]) -> Callable[[Any], bool]:
-    """A test of whether a variable of `jaxpr` is computed from any of the `sources`."""
-    found = set(sources)
-
-    def depends(var: Any) -> bool:
-        return not isinstance(var, Literal) and var in found
-
-    for step in jaxpr.eqns:
-        if any(map(depends, step.invars)):
-            found.update(step.outvars)
-    return depends
-
-
-def _working_bytes(jaxpr: Any, own: Sequence[Any]) -> int:
-    """The most that the arrays which depend on `own` take at one time, inner calls included."""
-    depends = dependence(jaxpr, own)
-    most, alive = _bytes_of(own), set(filter(depends, jaxpr.outvars))
-    for step in reversed(jaxpr.eqns):
-        flags = list(map(depends, step.invars))
-        if any(flags):
-            alive.update(filter(depends, [*step.invars, *step.outvars]))
-            most = max(most, _bytes_of(alive) + _bytes_within(step, flags))
-            alive.difference_update(step.outvars)
-    return most
-
-
-def _bytes_within(step: Any, own: list[bool]) -> int:
-    """What the programs that `step` calls need beside their arguments. `own` flags a member's."""
-    if step.primitive.name == "while":  # each member has its own state, whatever that starts from
-        own = own[: len(own) - len(step.outvars)] + [True] * len(step.outvars)
-    most = 0
-    for inner in jaxprs_in_params(step.params):
-        # Loops and branches take their extra operands first.
-        given = list(itertools.compress(inner.invars[::-1], own[::-1]))
-        most = max(most, _working_bytes(inner, given) - _bytes_of(given))
-    return most
-
-
-def _bytes_of(variables: Iterable[Any]) -> int:
-    return sum(nbytes(var.aval) for var in variables if hasattr(var.aval, "dtype"))
-
-
-def nbytes(array: Any) -> int:
-    return math.prod(array.shape) * array.dtype.itemsize
+        return bytes_of([*own, *filter(dependence(self.jaxpr, own), made)])
 
 
 def trace(

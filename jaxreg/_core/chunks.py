@@ -1,0 +1,69 @@
+"""`vmap` as a loop over equal chunks, which bounds its memory."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import jaxpr_as_fun
+
+from jaxreg._core.footprint import working_bytes
+from jaxreg._core.inputs import is_symbolic
+
+T = TypeVar("T")
+
+
+def most_within(budget: int, jaxpr: Any, own: Sequence[Any]) -> int:
+    """How many members of a batch fit `budget` bytes, if each has its `own` inputs to `jaxpr`."""
+    return max(budget // max(working_bytes(jaxpr, own), 1), 1)
+
+
+def map_within(budget: int, function: Callable[..., T], batched: Sequence[bool], args: Any) -> T:
+    """`vmap(function)(*args)` over the leaves that are `batched`, in `budget` bytes."""
+    leaves, structure = jax.tree.flatten(args)
+    batch = list(itertools.compress(leaves, batched))
+
+    def member(own: Sequence[Array]) -> T:
+        given = iter(own)
+        filled = [next(given) if each else x for x, each in zip(leaves, batched, strict=True)]
+        return function(*jax.tree.unflatten(structure, filled))
+
+    if any(is_symbolic(x.size) for x in leaves):
+        return jax.vmap(member)(batch)
+    types = [x.update(shape=x.shape[1:]) for x in map(jax.typeof, batch)]
+    program, shapes = jax.make_jaxpr(member, return_shape=True)(types)
+    most = most_within(budget, program.jaxpr, program.jaxpr.invars[-len(batch) :])
+    results = loop(lambda own: jaxpr_as_fun(program)(*own), batch, [0] * len(batch), most)
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def loop(
+    member: Callable[[list[Array]], list[Array]],
+    batch: Sequence[Array],
+    axes: Sequence[int],
+    most: int,
+) -> list[Array]:
+    """Slice chunks from where the batch lies. `lax.map` would copy it, unless they divided it."""
+    together, size = jax.vmap(member, (list(axes),)), batch[0].shape[axes[0]]
+    if size <= most:
+        return together(list(batch))
+    n_chunks = -(-size // most)
+    length = -(-size // n_chunks)
+
+    def chunk(start: Array) -> list[Array]:
+        pairs = zip(batch, axes, strict=True)
+        return together([lax.dynamic_slice_in_dim(x, start, length, k) for x, k in pairs])
+
+    # Reverse mode would otherwise keep the working memory of every chunk.
+    chunk = jax.checkpoint(chunk, prevent_cse=False)
+
+    def add(stacks: list[Array], start: Array) -> tuple[list[Array], None]:
+        pairs = zip(stacks, chunk(start), strict=True)
+        return [lax.dynamic_update_slice_in_dim(stack, x, start, 0) for stack, x in pairs], None
+
+    # The last chunk overlaps the one before.
+    starts = jnp.minimum(jnp.arange(n_chunks) * length, size - length)
+    shapes = jax.eval_shape(chunk, starts[0])
+    return lax.scan(add, [jnp.zeros((size, *x.shape[1:]), x.dtype) for x in shapes], starts)[0]
