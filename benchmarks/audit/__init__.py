@@ -1,0 +1,1 @@
+"""What a fit would cost on a GPU, found without one: `python -m benchmarks.audit --help`."""
