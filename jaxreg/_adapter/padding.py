@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg._core import inputs, program, sparse
+from jaxreg._core.host import cores
 from jaxreg._core.modes import under_default_modes
 from jaxreg._core.precision import float64, in_float64
 from jaxreg.cv.schemes import GroupKFold, KFold, Labels, Scheme, partition_of, typical_size
@@ -55,7 +56,7 @@ def allocate(n: int, p: int) -> np.ndarray:
 
 def in_blocks(fill: Callable[[slice], None], n: int, p: int) -> None:
     """Call `fill` on runs of the n rows. NumPy's copies release the GIL, so threads share them."""
-    threads = min(program.cores(), _MOST_THREADS, n // _FEWEST_PER_THREAD, n * p // _LARGE) or 1
+    threads = min(cores(), _MOST_THREADS, n // _FEWEST_PER_THREAD, n * p // _LARGE) or 1
 
     def share(k: int) -> None:
         first, last = k * n // threads, (k + 1) * n // threads

@@ -17,6 +17,7 @@ from jax.experimental.compilation_cache import compilation_cache
 from jax.extend.core import find_top_trace
 
 from jaxreg._core import control, implicit, shards
+from jaxreg._core.host import cores
 from jaxreg._core.inputs import any_traced, as_dtype
 from jaxreg._core.modes import under_default_modes
 from jaxreg._core.numeric import entry, once
@@ -203,10 +204,6 @@ class Program(Generic[R]):
 def _aligned(x: Any) -> Any:
     """`vmap` hides a NumPy batch from the argument checks, which would have aligned it."""
     return as_dtype(x, x.dtype) if isinstance(x, np.ndarray) else x
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def in_threads(function: Callable[[T], R], items: Iterable[T], threads: int) -> list[R]:

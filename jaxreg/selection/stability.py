@@ -13,8 +13,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._core import control, inputs
+from jaxreg._core.host import cores
 from jaxreg._core.inputs import ArrayLike
-from jaxreg._core.program import Program, cores, evictable
+from jaxreg._core.program import Program, evictable
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.reductions import total
 from jaxreg._core.result import Result, Tables

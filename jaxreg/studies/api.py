@@ -17,12 +17,13 @@ from jaxreg._core import chunks, control, inputs
 from jaxreg._core.docstrings import with_args_of
 from jaxreg._core.entry import entry_point
 from jaxreg._core.footprint import nbytes
+from jaxreg._core.host import host_bytes
 from jaxreg._core.inputs import aligned_empty, as_dtype
 from jaxreg._core.program import CPU_OPTIONS, evictable, is_plain_call
 from jaxreg._core.shards import as_mesh, per_device
 from jaxreg._core.status import Status, warn
 from jaxreg.studies.checkpoint import Checkpoint
-from jaxreg.studies.engine import Engine, default_budget, host_bytes
+from jaxreg.studies.engine import Engine, default_budget
 from jaxreg.studies.member import (
     Arguments,
     InAxes,

@@ -2,10 +2,8 @@
 
 import functools
 import itertools
-import os
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,14 +14,14 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxreg._core import control, shards
+from jaxreg._core.devices import free_bytes
 from jaxreg._core.footprint import nbytes
+from jaxreg._core.host import cores, host_bytes
 from jaxreg._core.inputs import aligned_empty, as_dtype
 from jaxreg._core.numeric import entry, with_entry
-from jaxreg._core.program import CPU_OPTIONS, cores, evictable, in_threads, make_room
+from jaxreg._core.program import CPU_OPTIONS, evictable, in_threads, make_room
 from jaxreg.studies.member import Member, canonical_dtype
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-_ASSUMED = 2**34  # bytes of memory, where the system does not say
 _MOST_IN_TURN = 1024
 _BUFFER_BYTES = 2**23  # of a CPU chunk's inputs and results, unless one member takes more
 _MOST_TOGETHER_ON_CPU = 256
@@ -33,20 +31,10 @@ _SECONDS_PER_CHUNK = 0.5  # about what an interruption loses, or waits for
 _CHUNKS_PER_ROUND = 64  # for each thread
 
 
-def host_bytes() -> int:
-    if not hasattr(os, "sysconf"):
-        return _ASSUMED
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
-    return min(physical, int(limit)) if limit.isdigit() else physical
-
-
 def default_budget(devices: list[Any]) -> int:
     """For each of this process's `devices`: half its free memory, or its share of the host's."""
-    stats = [device.memory_stats() or {} for device in devices]
-    if all("bytes_limit" in each for each in stats):
-        return min(each["bytes_limit"] - each["bytes_in_use"] for each in stats) // 2
-    return host_bytes() // (4 * len(devices))
+    free = [count for count in map(free_bytes, devices) if count is not None]
+    return min(free) // 2 if free else host_bytes() // (4 * len(devices))
 
 
 class _Programs(dict[Any, Any]):
