@@ -85,3 +85,23 @@ def test_only_families_ask_for_the_class_of_a_family():
         if getattr(node, "id", getattr(node, "attr", None)) in kinds
     ]
     assert not found
+
+
+ITERATIVE = {"cond", "eig", "eigh", "eigh_tridiagonal", "eigvals", "eigvalsh", "lstsq"}
+ITERATIVE |= {"matrix_norm", "matrix_rank", "pinv", "polar", "schur", "sqrtm", "svd", "svdvals"}
+
+
+def iterative_factorisations(tree):
+    """JAX's routines that hold one, however they are reached."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Attribute(value=owner, attr=name) if name in ITERATIVE:
+                if re.fullmatch(r"(?!np\.).*linalg", ast.unparse(owner)):
+                    yield node
+            case ast.ImportFrom(module=module, names=names) if re.match(r"jax\..*linalg", module):
+                yield from (alias for alias in names if alias.name in ITERATIVE)
+
+
+def test_iterative_factorisations_go_through_the_check_for_nan():
+    users = {name for name, tree in TREES.items() if any(iterative_factorisations(tree))}
+    assert users == {"jaxreg._core.numeric"}

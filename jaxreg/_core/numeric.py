@@ -1,11 +1,15 @@
-"""Array primitives that are more exact or quicker than their plain JAX forms."""
+"""Array primitives that are safer, more exact or quicker than their plain JAX forms."""
 
+import functools
 from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+T = TypeVar("T")
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -96,3 +100,21 @@ def bisect(is_below: Callable[[Array], Array], low: Array, high: Array) -> Array
         return jnp.where(below, middle, ends[0]), jnp.where(below, ends[1], middle)
 
     return lax.fori_loop(0, jnp.finfo(low.dtype).nmant + 4, halve, (low, high))[1]
+
+
+def _if_finite(factorise: Callable[[Array], T], matrix: Array) -> T:
+    """NaN for a matrix that is not finite: a GPU's iteration on it may never end."""
+    bad = ~jnp.isfinite(matrix).all()
+    return jax.tree.map(lambda x: nan_if(bad, x), factorise(jnp.where(bad, 0, matrix)))
+
+
+def eigh(matrix: Array) -> tuple[Array, Array]:
+    """The rising eigenvalues and the eigenvectors of one symmetric matrix."""
+    # The mean with the transpose comes before the check, as it may overflow.
+    factorise = functools.partial(jnp.linalg.eigh, symmetrize_input=False)
+    return _if_finite(factorise, (matrix + matrix.T) / 2)
+
+
+def singular_values(matrix: Array) -> Array:
+    """Of one matrix, from the largest down."""
+    return _if_finite(jnp.linalg.svdvals, matrix)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxreg._core.numeric import eps, ratio
+from jaxreg._core.numeric import eps, ratio, singular_values
 from jaxreg._core.sums import norm
 from jaxreg.inference import least_squares
 from jaxreg.inference.results import Estimates, HypothesisTest, Inflation, Influence
@@ -114,7 +114,7 @@ def condition_number(fit: Estimates, scaled: bool) -> Array:
         lengths = norm(factor)
         root, factor = root * lengths, factor / lengths[:, None]
     # A largest singular value is accurate, where a smallest may be all rounding error.
-    largest = jnp.linalg.svd(jnp.stack([root, factor]), compute_uv=False)[:, 0]
+    largest = jax.vmap(singular_values)(jnp.stack([root, factor]))[:, 0]
     return jnp.where(aliased.any() & ~jnp.isnan(root[0, 0]), jnp.inf, largest.prod())
 
 

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._core.numeric import eps, matmul, ratio
+from jaxreg._core.numeric import eigh, eps, matmul, ratio
 from jaxreg._core.sums import norm
 from jaxreg.inference.basis import inverse_root, orthogonalise
 from jaxreg.inference.diagnostics import leverage_noise, leverage_of, present_first
@@ -138,7 +138,7 @@ def _fixed_by_one_cluster(rows: Array, codes: Array, noise: Array) -> Array:
         information = lax.fori_loop(0, -(-size // _BLOCK), add_block, zeros)
         return total + matmul(information, information)
 
-    values, vectors = jnp.linalg.eigh(lax.fori_loop(0, large.sum(), add_cluster, zeros))
+    values, vectors = eigh(lax.fori_loop(0, large.sum(), add_cluster, zeros))
     return matmul(vectors * (values > 1 - 2 * noise), vectors.T)
 
 

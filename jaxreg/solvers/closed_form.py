@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxreg._core.numeric import entry, eps, matmul, ratio
+from jaxreg._core.numeric import eigh, entry, eps, matmul, ratio
 from jaxreg._core.pytree import pytree, select
 from jaxreg.penalties.scaled import ScaledPenalty
 from jaxreg.problems.least_squares import GramProblem, LeastSquares
@@ -79,7 +79,7 @@ def _diagonalise(quadratic: _Quadratic, lambdas: Array, middle: Array) -> Spectr
     noise = eps(gram) * (8 + jnp.abs(gram).sum(1).max())
     lower = jnp.linalg.cholesky(gram + jnp.diag(ridge + 8 * noise))
     inverse = solve_triangular(lower, jnp.eye(len(gram), dtype=gram.dtype), lower=True)
-    fit, vectors = jnp.linalg.eigh(matmul(matmul(inverse, gram), inverse.T))
+    fit, vectors = eigh(matmul(matmul(inverse, gram), inverse.T))
     basis = matmul(inverse.T, vectors)
 
     fit = jnp.maximum(fit, 0)

@@ -8,7 +8,7 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._core.numeric import eps, matmul, ratio
+from jaxreg._core.numeric import eigh, eps, matmul, ratio
 from jaxreg._core.pytree import pytree
 from jaxreg.penalties.scaled import ScaledPenalty
 from jaxreg.problems.design import DesignOperator
@@ -50,7 +50,7 @@ class Reduction:
         # Beside the stand-ins, each kept column adds a direction that only the ridge term holds.
         apart = ~free[kept] | (l2[kept] * inverse_ridge.max() * _SWAMPING < 1)
         inverse_ridge = inverse_ridge.at[kept].set(jnp.where(apart, 0, ratio(1.0, l2[kept])))
-        values, vectors = jnp.linalg.eigh(design.kernel(inverse_ridge))
+        values, vectors = eigh(design.kernel(inverse_ridge))
         present = values > 16 * eps(values) * values[-1]
         length = n**0.5 if design.root_weights is None else 1.0  # as the other columns have
         inverse = jnp.where(present, ratio(length, values), 0)

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._core import control, inputs
-from jaxreg._core.numeric import matmul, ratio
+from jaxreg._core.numeric import eigh, matmul, ratio
 from jaxreg._core.program import Program, is_plain_call
 from jaxreg._core.pytree import pytree
 from jaxreg._core.status import Status, check_status, nan_if_bad, warn
@@ -134,7 +134,7 @@ def _square_root(scatter: Array) -> Array:
     failed = ~jnp.isfinite(quick).all() & jnp.isfinite(matrix).all()
 
     def for_singular(quick: Array) -> Array:
-        values, vectors = jnp.linalg.eigh(matrix)
+        values, vectors = eigh(matrix)
         return jnp.where(failed, (vectors * jnp.sqrt(jnp.maximum(values, 0))).T, quick)
 
     return lax.cond(control.any_in_batch(failed), for_singular, lambda x: x, quick) * norms
