@@ -35,11 +35,9 @@ def _against(figure: float | None, budget: float | None, show=lambda x: f"{x:,}"
 
 
 def _on_h100(case: Case, count: trips.Count) -> list[str]:
-    whole = counted = h100.compiled(case.function, case.whole())
-    if count.program.in_avals[0].shape != case.shape:
-        counted = h100.compiled(case.function, count.program.in_avals)
-    kernels = [f"{whole.kernels():,}", f"{counted.launches(count):,}"]
-    return kernels + _against(whole.scratch, case.scratch, _size)
+    compiled = h100.compiled(count.program)
+    kernels = [f"{compiled.kernels():,}", f"{compiled.launches(count):,}"]
+    return kernels + _against(compiled.scratch, case.scratch, _size)
 
 
 def _print_sites(name: str, count: trips.Count) -> None:
@@ -84,7 +82,8 @@ def main() -> None:
     print(
         f"\nJAX {jax.__version__}. Figures in bold miss their budget. The floor is "
         f"{1e6 * trips.TRIP_SECONDS:.0f} µs a trip and {1e6 * trips.FIXED_TURN_SECONDS:.0f} µs a "
-        "fixed turn, as measured on an H100 with other code."
+        f"fixed turn, as measured on an H100 with other code. {arguments.members} members of a "
+        "batch stand for each of its chunks."
     )
     if not compiling and not arguments.trips_only:
         print('For kernels and scratch, `pip install "jax[cuda13]==0.11.2"`. That needs no GPU.')

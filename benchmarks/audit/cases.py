@@ -24,22 +24,11 @@ class Case:
     trips: int | None = None  # the budget
     scratch: float | None = None  # the budget, in bytes
 
-    @property
-    def function(self) -> Callable[..., Any]:
-        return jax.vmap(self.fit) if len(self.shape) == 3 else self.fit
-
-    def sample(self, members: int = MEMBERS) -> Problem:
-        *batch, n, p = self.shape
-        return self.data((*(min(size, members) for size in batch), n, p))
-
-    def whole(self) -> list[jax.ShapeDtypeStruct]:
-        """The arguments at their full size."""
-        batch = self.shape[:-2]
-        shapes = [(*batch, *x.shape[len(batch) :]) for x in self.sample(1)]
-        return [jax.ShapeDtypeStruct(shape, np.float64) for shape in shapes]
-
     def count(self, members: int = MEMBERS) -> Count:
-        return count(self.function, self.sample(members))
+        if len(self.shape) == 2:
+            return count(self.fit, self.data(self.shape))
+        batch, n, p = self.shape
+        return count(jax.vmap(self.fit), self.data((min(members, batch), n, p)), batch)
 
 
 def _one_factor(shape: tuple[int, ...], responses: int = 0, binary: bool = False) -> Problem:

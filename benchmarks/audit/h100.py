@@ -5,12 +5,12 @@ import functools
 import itertools
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 from jax.experimental import topologies
-from jax.extend.core import jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from benchmarks.audit import control_flow, trips
 
@@ -102,10 +102,8 @@ def device() -> Any:
         return None
 
 
-def compiled(function: Callable[..., Any], args: Sequence[Any]) -> Compiled:
-    """Only the shapes and types of `args` are read."""
-    with trips.as_on_accelerator():
-        program = control_flow.with_scopes(jax.make_jaxpr(function)(*args))
+def compiled(program: ClosedJaxpr) -> Compiled:
+    program = control_flow.with_scopes(program)
     place = jax.sharding.SingleDeviceSharding(device())
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place) for x in program.in_avals]
     with warnings.catch_warnings():  # what the cache holds cannot be loaded without a device

@@ -2,16 +2,19 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import jax
+import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from benchmarks.audit import control_flow
+from benchmarks.audit.control_flow import Counts
 from jaxreg._core import control
 
 # Measured on an H100, with other code than jaxreg's.
@@ -23,15 +26,15 @@ class Site:
     """One loop or branching of a program, over a whole call."""
 
     source: str
-    counts: list[int]  # as in `control_flow.Counts`
+    counts: list[int]  # as in `Counts`
     trips: int  # evaluations of a `while` predicate or a `cond` index, which the host must read
     fixed_turns: int  # of a loop whose length is known when it compiles
 
 
 @dataclasses.dataclass(frozen=True)
 class Count:
-    result: Any
-    program: ClosedJaxpr
+    result: Any  # of the members that were run
+    program: ClosedJaxpr  # for the whole batch
     sites: dict[str, Site]
 
     @property
@@ -48,29 +51,55 @@ def waiting(trips: int, fixed_turns: int) -> float:
     return trips * TRIP_SECONDS + fixed_turns * FIXED_TURN_SECONDS
 
 
-@contextlib.contextmanager
-def as_on_accelerator() -> Iterator[None]:
-    """Have jaxreg trace its code for accelerators. JAX's caches cannot tell the two forms apart."""
-    jax.clear_caches()
+def count(function: Callable[..., Any], args: Sequence[Any], batch: int | None = None) -> Count:
+    """Run `function(*args)` as an accelerator would, with a count for each loop and branching.
+
+    Args:
+        batch: The size of a batch of which `args` hold only some members. These are traced as the
+            whole would be, and stand for each of its chunks. As a chunk waits for its slowest
+            member, the whole takes at least about as many trips.
+    """
+    leaves = jax.tree.leaves(args)
+    groups = -(-batch // len(leaves[0])) if batch else 1
+    run, shapes = _trace(control._traced_with(control._lanes, groups, function), args)
+    results, found = jax.device_get(jax.jit(partial(control_flow.run_counting, run))(*leaves))
+    program = run
+    if groups > 1:
+        whole = jax.tree.map(lambda x: jax.ShapeDtypeStruct((batch, *x.shape[1:]), x.dtype), args)
+        program, _ = _trace(function, whole)
+        found = _in_every_chunk(found, run, program)
+    sites = {name: _site(eqn, found[name].tolist()) for name, eqn in control_flow.find(program)}
+    return Count(jax.tree.unflatten(jax.tree.structure(shapes), results), program, sites)
+
+
+def _trace(function: Callable[..., Any], args: Sequence[Any]) -> tuple[ClosedJaxpr, Any]:
+    jax.clear_caches()  # which cannot tell a CPU's code from an accelerator's
     try:
         with mock.patch.object(control, "on_cpu", lambda: False):
-            yield
+            return jax.make_jaxpr(function, return_shape=True)(*args)
     finally:
         jax.clear_caches()
 
 
-def count(function: Callable[..., Any], args: Sequence[Any]) -> Count:
-    """Run `function(*args)` as an accelerator would, with a count for each loop and branching."""
-    with as_on_accelerator():
-        program, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
-    run = jax.jit(partial(control_flow.run_counting, program))
-    results, counts = jax.device_get(run(*jax.tree.leaves(args)))
-    sites = {name: _site(eqn, counts[name].tolist()) for name, eqn in control_flow.find(program)}
-    return Count(jax.tree.unflatten(jax.tree.structure(shapes), results), program, sites)
+def _in_every_chunk(found: Counts, few: ClosedJaxpr, whole: ClosedJaxpr) -> Counts:
+    """Carry counts over to a program that has the same loops, perhaps in a loop over chunks."""
+    remaining, counts, n_chunks = list(control_flow.find(few)), {}, {}
+    for name, eqn in control_flow.find(whole):
+        repeats = math.prod(n for outer, n in n_chunks.items() if name.startswith(f"{outer}_"))
+        if "_core/chunks.py" in _source(eqn):
+            n_chunks[name] = eqn.params["length"]
+            counts[name] = repeats * np.array([1, n_chunks[name]])
+        elif remaining and _source(remaining[0][1]) == _source(eqn):
+            counts[name] = repeats * found[remaining.pop(0)[0]]
+        else:
+            raise ValueError(f"The whole batch has other loops than these few: {_source(eqn)}.")
+    if remaining:
+        raise ValueError(f"The whole batch lacks the {_source(remaining[0][1])}.")
+    return counts
 
 
 def _site(eqn: JaxprEqn, counts: list[int]) -> Site:
-    source = f"{eqn.primitive.name} at {_source(eqn)}"
+    source = _source(eqn)
     if eqn.primitive.name != "scan":  # a `while` asks on entry, and after each turn
         return Site(source, counts, sum(counts), 0)
     length = eqn.params["length"]
@@ -84,5 +113,6 @@ def _source(eqn: JaxprEqn) -> str:
     traceback = eqn.source_info.traceback
     for frame in traceback.frames if traceback else []:
         if not frame.file_name.startswith(helpers):
-            return f"{'/'.join(Path(frame.file_name).parts[-2:])}:{frame.line_num}"
-    return "an unknown line"
+            file = "/".join(Path(frame.file_name).parts[-2:])
+            return f"{eqn.primitive.name} at {file}:{frame.line_num}"
+    return eqn.primitive.name
