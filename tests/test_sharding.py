@@ -27,6 +27,11 @@ def test_on_four_devices(check, tmp_path):
 
 
 @pytest.mark.slow
+def test_devices_share_the_work():
+    run_together([], script="on_own_rows.py")
+
+
+@pytest.mark.slow
 def test_under_default_meshes():
     run_together([], script="on_meshes.py")
 

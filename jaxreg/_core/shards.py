@@ -41,14 +41,20 @@ def per_device(
     )
 
 
+def locally(
+    function: Callable[..., T], *arrays: Array, axis: int = 0, out_axis: int | None = None
+) -> T:
+    """`function` of each device's own part of `arrays`, in which collectives go over `ROWS`.
+
+    The results stay where they are, end to end along `out_axis`. Without it they must be equal.
+    """
+    mesh = jax.typeof(max(arrays, key=count)).sharding.mesh
+    return per_device(function, mesh, [axis % x.ndim for x in arrays], out_axis)(*arrays)
+
+
 def each(function: Callable[..., T], *arrays: Array, axis: int = 0) -> T:
     """`function` of each device's own part of `arrays`, with the results stacked."""
-
-    def local(*parts: Array) -> T:
-        return jax.lax.all_gather(function(*parts), ROWS)
-
-    mesh = jax.typeof(max(arrays, key=count)).sharding.mesh
-    return per_device(local, mesh, [axis % x.ndim for x in arrays], out_axis=None)(*arrays)
+    return locally(lambda *parts: jax.lax.all_gather(function(*parts), ROWS), *arrays, axis=axis)
 
 
 def on_one_device(args: Any) -> bool:
@@ -62,8 +68,8 @@ def pick(values: Array, index: Array, axis: int = 0) -> Array:
         return jax.lax.dynamic_index_in_dim(
             values, index, axis, False, allow_negative_indices=False
         )
-    is_it = jax.lax.broadcasted_iota(index.dtype, values.shape, axis) == index
-    return jnp.where(is_it, values, 0).sum(axis)
+    owner, index = jnp.divmod(index, values.shape[axis] // count(values))
+    return each(lambda own: pick(own, index, axis), values, axis=axis)[owner]
 
 
 def adopt(args: T) -> T:

@@ -1,5 +1,6 @@
 """Sums and cross-products that are quick when short, accurate when long, and differentiable."""
 
+import functools
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -86,6 +87,16 @@ def fold_rows(
     return lax.fori_loop(0, n_blocks, step, initial)
 
 
+def sum_rows(
+    add: Callable[..., T], zeros: T, *arrays: Array, axis: int = 0, most: int | None = None
+) -> T:
+    """`fold_rows` for a sum. Rows on several devices are then still taken in blocks."""
+    in_blocks = functools.partial(fold_rows, add, zeros, axis=axis, most=most)
+    if max(map(shards.count, arrays)) == 1 or control.differentiating():
+        return in_blocks(*arrays)
+    return shards.locally(lambda *own: lax.psum(in_blocks(*own), shards.ROWS), *arrays, axis=axis)
+
+
 def weighted_gram(
     columns: Array, weights: Array, transform: Callable[[Array], Array] = lambda block: block
 ) -> Array:
@@ -104,16 +115,11 @@ def weighted_gram(
         upper, corner = matmul(first, block.T), matmul(second, block[q // 2 :].T)
         return gram + jnp.block([[upper], [upper[:, q // 2 :].T, corner]])
 
-    def in_blocks(columns: Array, weights: Array) -> Array:
-        # A stack makes a weighted copy of each block for every w.
-        entries = 2**18 if control.on_cpu() else control.room()
-        most = max(entries // q // len(weights), 256) if is_stack else None
-        zeros = jnp.zeros((*weights.shape[:-1], q, q), weights.dtype)
-        return fold_rows(add, zeros, weights, columns, axis=1, most=most)
-
-    if shards.count(columns) > 1 and not control.differentiating():
-        return shards.each(in_blocks, columns, weights, axis=1).sum(0)
-    return in_blocks(columns, weights)
+    # A stack makes a weighted copy of each block for every w.
+    entries = 2**18 if control.on_cpu() else control.room()
+    most = max(entries // q // len(weights), 256) if is_stack else None
+    zeros = jnp.zeros((*weights.shape[:-1], q, q), weights.dtype)
+    return sum_rows(add, zeros, weights, columns, axis=1, most=most)
 
 
 def symmetric_blocks(upper: Array, k: int) -> Array:

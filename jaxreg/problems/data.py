@@ -1,5 +1,7 @@
 """The rows of a regression, and passes over them in chunks that stay in cache."""
 
+import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -36,6 +38,14 @@ class Data:
         if isinstance(X, SparseMatrix):
             return Data(Packed.rows_of(X), y, weights, size, X)
         return Data(X, y, weights, size)
+
+    def locally(self, function: Callable[["Data"], T], out_axis: int | None = None) -> T:
+        """`function` of each device's own rows, as in `shards.locally`."""
+
+        def of_own(X: Array, y: Array, weights: Array) -> T:
+            return function(Data(X, y, weights, self.size))
+
+        return shards.locally(of_own, self.X, self.y, self.weights, out_axis=out_axis)
 
 
 def _sizes(X: Array | SparseMatrix, y: Array, weights: Array) -> Array:
@@ -77,10 +87,14 @@ class Rows:
         return Rows(None, 0, data.y.shape[0], data.y.shape[0])
 
     def chunk(self, data: Data, first: Array, size: int | None = None) -> Chunk:
-        """The chunk that begins at position `first`."""
+        """The chunk that begins at position `first`.
+
+        No row leaves its device: each adds `size` of its own, after skipping `first - start`.
+        """
+        size = size or self._chunk_size(data)
         if shards.count(data.X) > 1:
-            return self._in_place(data)
-        position = first + jnp.arange(size or self._chunk_size(data), dtype=jnp.int32)
+            return data.locally(lambda own: self._own_chunk(own, first - self.start, size), 0)
+        position = first + jnp.arange(size, dtype=jnp.int32)
         if (
             self.order is None
             and position.shape == data.weights.shape
@@ -97,15 +111,35 @@ class Rows:
         X = _take(data.X, index) if data.sparse is None else data.X.take(index)
         return Chunk(X, _take(data.y, index), weights, index, position)
 
-    def _in_place(self, data: Data) -> Chunk:
-        """All rows, of which the others have weight 0, so that none leaves its device."""
-        position = index = jnp.arange(len(data.y), dtype=jnp.int32)
-        if self.order is not None:
-            window = self.start + jnp.arange(self.most or len(self.order), dtype=jnp.int32)
-            rows = jnp.where(window < self.stop, _take(self.order, window), len(index))
-            position = jnp.full_like(index, self.stop).at[rows].set(window, mode="drop")
-        weights = jnp.where(position < self.stop, data.weights, 0)
-        return Chunk(data.X, data.y, weights, index, position)
+    def within(self, own: Data) -> tuple["Rows", Array]:
+        """Inside `Data.locally`: those of the rows that are in `own`, and their positions here."""
+        n, typical = len(own.y), self._typical_share(lax.axis_size(shards.ROWS))
+        lowest = n * lax.axis_index(shards.ROWS)
+        if self.order is None:
+            positions = lowest + jnp.arange(n, dtype=jnp.int32)
+            return Rows(None, 0, jnp.clip(self.stop - lowest, 0, n), typical), positions
+        window = self.start + jnp.arange(self.most or len(self.order), dtype=jnp.int32)
+        index = _take(self.order, window) - lowest
+        is_own = (window < self.stop) & (index >= 0) & (index < n)
+        (found,) = jnp.nonzero(is_own, size=min(len(window), n))
+        order = jnp.clip(_take(index, found), 0, n - 1)
+        return Rows(order, 0, is_own.sum(dtype=jnp.int32), typical), _take(window, found)
+
+    def _own_chunk(self, own: Data, skipped: Array, size: int) -> Chunk:
+        rows, positions = self.within(own)
+        chunk = rows.chunk(own, skipped, min(size, len(positions)))
+        index = chunk.index + len(own.y) * lax.axis_index(shards.ROWS)
+        position = jnp.where(
+            chunk.position < rows.stop, _take(positions, chunk.position), self.stop
+        )
+        return dataclasses.replace(chunk, index=index, position=position)
+
+    def _typical_share(self, n_devices: int) -> int:
+        """`typical` for one of the devices, which shuffled rows do not fall on quite evenly."""
+        if n_devices == 1:
+            return self.typical
+        even = -(-self.typical // n_devices)
+        return even if self.order is None else min(even + 3 * math.isqrt(even), self.typical)
 
     def reduce(self, data: Data, update: Callable[[T, Array], T], initial: T) -> T:
         """Call `update` with the first position of each chunk in turn."""
@@ -114,24 +148,24 @@ class Rows:
             first, result = carry
             return first + self._chunk_size(data), update(result, first)
 
-        start = jnp.asarray(self.start, jnp.int32)
+        start, stop = jnp.asarray(self.start, jnp.int32), self.stop
         if control.differentiating():
             return update(initial, start)
-        return lax.while_loop(lambda carry: carry[0] < self.stop, step, (start, initial))[1]
+        if shards.count(data.X) > 1:
+            stop = start + data.locally(lambda own: lax.pmax(self.within(own)[0].stop, shards.ROWS))
+        return lax.while_loop(lambda carry: carry[0] < stop, step, (start, initial))[1]
 
     def _chunk_size(self, data: Data) -> int:
         """The size of equal chunks that cover the typical number of rows with little padding."""
-        if shards.count(data.X) > 1:
-            return len(data.y)
         if control.differentiating():
             return data.y.shape[0] if self.most is None else self.most
-        p = data.X.shape[1]
+        p, typical = data.X.shape[1], self._typical_share(shards.count(data.X))
         most = min(2**21 // p, 1024) if control.on_cpu() else control.room() // p
         most = most if data.sparse is None else 8192
-        if is_symbolic(self.typical):
+        if is_symbolic(typical):
             return min(max(most, 64), 1024)
-        n_chunks = -(-self.typical // max(most, 64))
-        return -(-self.typical // n_chunks)
+        n_chunks = -(-typical // max(most, 64))
+        return -(-typical // n_chunks)
 
 
 def _take(array: Array, index: Array) -> Array:

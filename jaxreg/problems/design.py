@@ -80,8 +80,7 @@ def _in_blocks(
 def mean_and_variance(values: Array, weights: Array) -> tuple[Array, Array]:
     """Of each row of `values`, under weights that sum to 1."""
     # Measured from one of its own values, a constant row has a variance of exactly 0.
-    anchor = shards.pick(values, argmax_abs(weights), axis=1)[:, None]
-    anchor = once(lax.stop_gradient(anchor))
+    anchor = once(shards.pick(lax.stop_gradient(values), argmax_abs(weights), axis=1)[:, None])
     shift = once(total((values - anchor) * weights))[:, None]
     return (anchor + shift)[:, 0], total((values - anchor - shift) ** 2 * weights)
 

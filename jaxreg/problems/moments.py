@@ -6,7 +6,8 @@ merged as in Chan, Golub and LeVeque (1983).
 
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,8 @@ from jaxreg._core.numeric import cross, entry, matmul, once, power_of_two, ratio
 from jaxreg._core.pytree import pytree
 from jaxreg._core.reductions import argmax_abs, combine_rows, total
 from jaxreg.problems.data import Data, Rows
+
+T = TypeVar("T")
 
 
 @pytree
@@ -104,16 +107,25 @@ def _about_known_mean(data: Data, rows: Rows, anchor: Array, shift: Array) -> Ce
 
 
 def _by_devices(data: Data, rows: Rows) -> CentredMoments:
-    """Each device makes the moments of those of its own rows that count."""
-    n_devices = shards.count(data.X)
+    """Each device sums its own rows, of a set or of all of a stack of blocks, before any waits."""
 
-    def local(X: Array, y: Array, weights: Array) -> CentredMoments:
-        (order,) = jnp.nonzero(weights > 0, size=len(y))
-        own = Rows(order.astype(jnp.int32), 0, total(weights > 0), -(-rows.typical // n_devices))
-        return _by_chunks(Data(X, y, weights, data.size), own)
+    def of_own(own: Data) -> CentredMoments:
+        def alone(rows: Rows) -> CentredMoments:
+            return _by_chunks(own, rows.within(own)[0])
 
-    weights = rows.chunk(data, jnp.asarray(rows.start)).weights
-    return pool(shards.each(local, data.X, data.y, weights), jnp.ones(n_devices, bool))
+        if jnp.ndim(rows.start) == 0:
+            return _pool_devices(alone(rows))
+        return jax.vmap(_pool_devices)(_map_blocks(alone, rows))
+
+    return data.locally(of_own)
+
+
+def _pool_devices(own: CentredMoments) -> CentredMoments:
+    means = lax.all_gather((own.weight, own.anchor, own.shift), shards.ROWS)
+    between = _square(_between(*means))
+    return dataclasses.replace(
+        between, scatter=lax.psum(own.scatter, shards.ROWS) + between.scatter
+    )
 
 
 def _by_chunks(data: Data, rows: Rows) -> CentredMoments:
@@ -137,12 +149,15 @@ def _by_chunks(data: Data, rows: Rows) -> CentredMoments:
     return rows.reduce(data, lambda sofar, first: sofar + _square(centred_chunk(first)), empty)
 
 
+def _between(weights: Array, anchors: Array, shifts: Array) -> CentredMoments:
+    """Of a stack of means, with a square root in place of the scatter."""
+    anchor = entry(anchors, argmax_abs(weights))
+    return _centre((anchors - anchor) + shifts, weights, square_root(weights), anchor)
+
+
 def pool(blocks: CentredMoments, included: Array) -> CentredMoments:
     """The sum of the `included` members of a stack of moments. Nothing is subtracted."""
-    weights = jnp.where(included, blocks.weight, 0)
-    anchor = entry(blocks.anchor, argmax_abs(weights))
-    means = (blocks.anchor - anchor) + blocks.shift
-    between = _centre(means, weights, square_root(weights), anchor)
+    between = _between(jnp.where(included, blocks.weight, 0), blocks.anchor, blocks.shift)
     if control.differentiating():
         within = jnp.where(included[:, None, None], blocks.scatter, 0).sum(0)
         return dataclasses.replace(between, scatter=within + _square(between).scatter)
@@ -185,9 +200,9 @@ class SharedMoments:
 
 def moments_by_block(data: Data, blocks: Rows) -> CentredMoments:
     """For `blocks` whose `start` and `stop` are vectors."""
-    return lax.map(
-        lambda ends: moments_of(data, _block(blocks, *ends)), (blocks.start, blocks.stop)
-    )
+    if shards.count(data.X) > 1 and not control.differentiating():
+        return _by_devices(data, blocks)
+    return _map_blocks(functools.partial(moments_of, data), blocks)
 
 
 def borders_by_block(data: Data, blocks: Rows, of_x: CentredMoments, x_size: Array) -> Border:
@@ -195,14 +210,15 @@ def borders_by_block(data: Data, blocks: Rows, of_x: CentredMoments, x_size: Arr
 
     `x_size` is the part of `data.size` that the batch shares.
     """
-    return lax.map(
-        lambda each: _border(data, _block(blocks, *each[:2]), each[2], x_size),
-        (blocks.start, blocks.stop, of_x),
-    )
+    return _map_blocks(lambda rows, own: _border(data, rows, own, x_size), blocks, of_x)
 
 
-def _block(blocks: Rows, start: Array, stop: Array) -> Rows:
-    return dataclasses.replace(blocks, start=start, stop=stop)
+def _map_blocks(function: Callable[..., T], blocks: Rows, *stacks: Any) -> T:
+    def of_block(each: tuple[Any, ...]) -> T:
+        start, stop, *members = each
+        return function(dataclasses.replace(blocks, start=start, stop=stop), *members)
+
+    return lax.map(of_block, (blocks.start, blocks.stop, *stacks))
 
 
 def _border(data: Data, rows: Rows, of_x: CentredMoments, x_size: Array) -> Border:
