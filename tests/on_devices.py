@@ -8,16 +8,21 @@ import math
 import re
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
 import pytest
 from compilations import compilations
 from jax.experimental import multihost_utils
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlib import _jax
 
 import jaxreg
+from jaxreg._core import control
+from jaxreg._core.entry import entry_point
+from jaxreg._core.program import Program, in_threads
+from jaxreg.studies import api
 
 N, P = 1203, 7
 LAMBDAS = [0.1, 0.01]
@@ -128,11 +133,65 @@ def batches(folder):
     scaled = jaxreg.shard_batch(lambda y, scale: scale * y.sum(), (0, None))
     np.testing.assert_allclose(jax.grad(lambda scale: scaled(ys, scale).sum())(2.0), ys.sum())
 
-    spread = jaxreg.map_batch(slope, Xs, ys, chunk_size=6)
+    spread = jaxreg.map_batch(slope, Xs, ys, chunk_size=6, devices=jax.devices())
     np.testing.assert_allclose(spread, SLOPES)
-    np.testing.assert_array_equal(
-        spread, jaxreg.map_batch(slope, Xs, ys, devices=jax.devices()[:1])
-    )
+    np.testing.assert_array_equal(spread, jaxreg.map_batch(slope, Xs, ys))
+
+    # From here on the first device passes for a GPU, and the others stay CPUs.
+    with mock.patch.object(jax, "default_backend", lambda: "gpu"):
+        code_follows_the_data()
+        studies_take_the_devices_of_their_data()
+        chunks_of_a_sharded_batch_stay_on_their_devices()
+
+
+def cpu_mark(y):
+    """Positive from the CPU's code."""
+    return y.sum() ** 2 * (1 if control.on_cpu() else -1)
+
+
+def code_follows_the_data():
+    fit, cpu = entry_point(Program(cpu_mark, differentiable=True).__call__), jax.devices()[2]
+    ones = np.ones((4, 3))
+    committed = jax.device_put(ones, cpu)
+    with jax.default_device(cpu):
+        loose = jax.device_put(ones)
+        assert fit(ones) > 0 and jax.jit(fit)(ones) > 0
+        assert in_threads(lambda _: control.on_cpu(), [0], 1) == [True]
+    assert fit(ones) < 0 and fit(jax.device_put(ones)) < 0
+    for call in [fit, jax.vmap(fit), jax.grad(fit), jax.vmap(jax.grad(fit))]:
+        assert (np.asarray([call(committed), call(loose)]) > 0).all()
+        assert call(committed).devices() == {cpu}
+    assert jax.jit(lambda: fit(loose))() < 0
+    with jax.default_device(jax.devices()[1]):
+        assert fit(loose).devices() == {jax.devices()[1]}
+    assert jaxreg.ols(jax.device_put(X, cpu), y).se.devices() == {cpu}
+
+
+def studies_take_the_devices_of_their_data():
+    every, ones = jax.devices(), np.ones((4, 3))
+    pair = NamedSharding(Mesh(every[2:], ("data",)), PartitionSpec("data"))
+    third = jax.device_put(ones, every[2])
+    for study, expected in [
+        (lambda: jaxreg.map_batch(cpu_mark, ones), every[:1]),
+        (lambda: jaxreg.map_batch(cpu_mark, third), every[2:3]),
+        (lambda: jaxreg.map_batch(cpu_mark, jax.device_put(ones, pair)), every[2:]),
+        (lambda: jaxreg.map_batch(cpu_mark, ones, devices=every[1:]), every[1:]),
+        (lambda: jaxreg.simulate(lambda _: cpu_mark(third), jax.random.key(0), 4), every[2:3]),
+    ]:
+        with mock.patch.object(api, "Engine", wraps=api.Engine) as engine:
+            marks = np.asarray(study())
+        assert engine.call_args.args[3].local_devices == expected
+        assert ((marks > 0) == (every[0] not in expected)).all()
+    assert (jaxreg.shard_batch(cpu_mark, devices=every[2:])(ones) > 0).all()
+
+
+def chunks_of_a_sharded_batch_stay_on_their_devices():
+    spread = NamedSharding(Mesh(jax.devices(), ("data",)), PartitionSpec("data"))
+    batch = jax.device_put(X[:1200], spread)
+    squares = jax.vmap(Program(lambda row: jax.numpy.outer(row, row).max()))
+    compiled = jax.jit(control.within(20_000, squares)).lower(batch).compile()
+    assert "while" in compiled.as_text() and not exchanged(compiled)
+    np.testing.assert_allclose(compiled(batch), (X[:1200] ** 2).max(1))
 
 
 def processes(folder):

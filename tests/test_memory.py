@@ -1,11 +1,14 @@
 """An accelerator's batches stay within its memory."""
 
+import types
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from compilations import compilations, quick_compiles  # noqa: F401
 
+import jaxreg
 from jaxreg._core import control, devices
 from jaxreg._core.program import Program
 
@@ -20,7 +23,9 @@ def top_square(y, scale):
 
 @pytest.fixture
 def small_card(lockstep, monkeypatch):
-    monkeypatch.setattr(devices, "free_bytes", lambda _: 2 * BUDGET)
+    card = types.SimpleNamespace(free=2 * BUDGET)
+    monkeypatch.setattr(devices, "free_bytes", lambda *_: card.free)
+    return card
 
 
 def run_within_budget(function, *args):
@@ -58,3 +63,39 @@ def test_a_member_knows_the_size_of_its_batch(lockstep):
     with compilations() as compiled:
         jax.vmap(lanes)(ys[6:12])
     assert not compiled
+
+
+def test_a_call_that_fits_compiles_once_and_is_checked_each_time(small_card):
+    program = Program(top_square)
+    program(ys[0, :5], 1.0)
+    with compilations() as compiled:
+        for y in ys[:3]:
+            np.testing.assert_allclose(program(y, 2.0), 2 * (y**2).max())
+    assert len(compiled) == 1
+    with jax.disable_jit():
+        np.testing.assert_allclose(program(ys[0, :2], 1.0), (ys[0, :2] ** 2).max())
+    small_card.free = 5000
+    with pytest.raises(MemoryError, match=r"0\.007\d* MB to work in.* has 0\.005 MB free.*float32"):
+        program(ys[0], 2.0)
+
+
+def test_chunks_shrink_to_what_arguments_and_results_leave(small_card):
+    batch = jax.vmap(Program(top_square), (0, None))
+    small_card.free = ys.nbytes + 40_000
+    np.testing.assert_allclose(batch(ys, 1.0), (ys**2).max(1))
+    with compilations() as compiled:
+        batch(ys, 2.0)
+    assert not compiled
+
+
+def test_data_that_cannot_fit_are_refused_before_compiling(small_card):
+    X = ys[:1000].reshape(50, 200, 3)
+    with compilations() as compiled, pytest.raises(MemoryError, match=r"0\.32 MB for.*map_batch"):
+        jax.vmap(jaxreg.ols)(X, X[..., 0])
+    assert not any("for_any_batch" in str(each) for each in compiled)
+
+
+def test_arguments_on_the_device_are_not_counted_again_but_results_are(small_card):
+    np.testing.assert_allclose(Program(jnp.max)(jnp.asarray(ys)), ys.max())
+    with pytest.raises(MemoryError, match=r"0\.242 MB of results"):
+        jax.vmap(jax.vmap(Program(jnp.sin)))(jnp.asarray(ys))

@@ -1,6 +1,7 @@
 """`vmap` as a loop over equal chunks, which bounds its memory."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import jaxpr_as_fun
 
+from jaxreg._core import shards
 from jaxreg._core.footprint import working_bytes
 from jaxreg._core.inputs import is_symbolic
 
@@ -35,8 +37,27 @@ def map_within(budget: int, function: Callable[..., T], batched: Sequence[bool],
     types = [x.update(shape=x.shape[1:]) for x in map(jax.typeof, batch)]
     program, shapes = jax.make_jaxpr(member, return_shape=True)(types)
     most = most_within(budget, program.jaxpr, program.jaxpr.invars[-len(batch) :])
-    results = loop(lambda own: jaxpr_as_fun(program)(*own), batch, [0] * len(batch), most)
+
+    def run(batch: list[Array]) -> list[Array]:
+        return loop(lambda own: jaxpr_as_fun(program)(*own), batch, [0] * len(batch), most)
+
+    size, n_shares = batch[0].shape[0], _count_shares(batch)
+    if n_shares == 1 or size <= most:
+        results = run(batch)
+    else:  # a slice across the shares would copy the batch to every device
+        shares = [x.reshape(n_shares, size // n_shares, *x.shape[1:]) for x in batch]
+        results = [x.reshape(size, *x.shape[2:]) for x in jax.vmap(run)(shares)]
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _count_shares(batch: list[Array]) -> int:
+    """The devices that XLA may have spread the members over. Types show only the mesh."""
+    meshes = [jax.typeof(x).sharding.mesh for x in batch]
+    counts = (
+        math.prod(mesh.shape[axis] for axis in mesh.auto_axes if axis != shards.ROWS)
+        for mesh in meshes
+    )
+    return math.gcd(max(counts), batch[0].shape[0])
 
 
 def loop(

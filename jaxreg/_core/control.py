@@ -28,13 +28,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 _together = contextvars.ContextVar("together", default=False)
 _differentiating = contextvars.ContextVar("differentiating", default=False)
 _lanes = contextvars.ContextVar("lanes", default=1)
-
-_MOST_BYTES = 2**32  # work on this much fills any accelerator
+_most_bytes = contextvars.ContextVar("most_bytes", default=2**32)  # this fills any accelerator
 
 
 def on_cpu() -> bool:
-    """This affects speed only, never results."""
-    return jax.default_backend() == "cpu"
+    """Whether the default device is a CPU, which entry points see to for data that lie on one.
+
+    This affects speed only, never results.
+    """
+    return devices.platform() == "cpu"
 
 
 def lockstep() -> bool:
@@ -60,7 +62,7 @@ def room() -> int:
 def budget() -> int:
     """The bytes that the problems which advance together may work in, all told."""
     free = devices.free_bytes(devices.current())
-    return _MOST_BYTES if free is None else min(free // 2, _MOST_BYTES)
+    return _most_bytes.get() if free is None else min(free // 2, _most_bytes.get())
 
 
 def _traced_with(flag: contextvars.ContextVar[T], value: T, function: F) -> F:
@@ -80,6 +82,11 @@ def for_derivatives(function: F) -> F:
 
 def for_values(function: F) -> F:
     return _traced_with(_differentiating, False, function)
+
+
+def within(most_bytes: int, function: F) -> F:
+    """`function` with a `budget()` of at most so many bytes."""
+    return _traced_with(_most_bytes, min(most_bytes, _most_bytes.get()), function)
 
 
 def constant(function: Callable[[], T]) -> T:

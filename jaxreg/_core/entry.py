@@ -7,10 +7,11 @@ from typing import Any, TypeVar, cast
 
 import jax
 
+from jaxreg._core import devices
 from jaxreg._core.meshes import call_untyped
 from jaxreg._core.modes import under_default_modes
 from jaxreg._core.precision import in_float64, needs_float64
-from jaxreg._core.program import is_transformed
+from jaxreg._core.program import is_plain_call, is_transformed
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,7 +24,7 @@ def follows_data() -> bool:
 
 
 def entry_point(function: F) -> F:
-    """`function` in the precision of its data, whatever the caller's modes and mesh.
+    """`function` in its data's precision and on their device, whatever the caller's modes and mesh.
 
     The data are the arguments X and y if it takes both, and otherwise those without a default.
     """
@@ -37,6 +38,13 @@ def entry_point(function: F) -> F:
                 "There is no option called 'alpha'. glmnet's alpha is l1_ratio; scikit-learn's is "
                 "lambdas."
             )
+        # What a `jit` closes over goes wherever that program runs.
+        if devices.lie_elsewhere((args, options)) and is_plain_call():
+            with devices.default_among(devices.holding((args, options))):
+                return in_precision(args, options)
+        return in_precision(args, options)
+
+    def in_precision(args: Any, options: Any) -> Any:
         if follows_data() and needs_float64(*data_of(args, options)):
             return in_float64(call_untyped, function, args, options)
         return call_untyped(function, args, options)

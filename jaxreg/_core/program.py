@@ -17,6 +17,7 @@ from jax.experimental.compilation_cache import compilation_cache
 from jax.extend.core import find_top_trace
 
 from jaxreg._core import control, implicit, shards
+from jaxreg._core.capacity import WithinMemory
 from jaxreg._core.host import cores
 from jaxreg._core.inputs import any_traced, as_dtype
 from jaxreg._core.modes import under_default_modes
@@ -130,6 +131,7 @@ class Program(Generic[R]):
         self._function, self._share, self._at_once = function, share, at_once
         self._for_batches: dict[tuple[bool, ...], Program[R]] = {}
         self._nested = evictable(jax.jit(for_any_batch))
+        self._on_accelerator = evictable(WithinMemory(for_any_batch))
         self._outermost = evictable(jax.jit(for_values, compiler_options=CPU_OPTIONS))
         self._span = evictable(
             jax.jit(for_span, static_argnums=(2, 3), compiler_options=CPU_OPTIONS)
@@ -149,7 +151,7 @@ class Program(Generic[R]):
         if not is_plain_call(args):
             return self._transformable(*args)
         args = shards.adopt(args)
-        return self._outermost(*args) if control.on_cpu() else self._nested(*args)
+        return self._outermost(*args) if control.on_cpu() else self._on_accelerator(*args)
 
     @under_default_modes
     def _jvp(self, primals: tuple[Any, ...], tangents: Any) -> tuple[R, R]:
@@ -211,11 +213,12 @@ def in_threads(function: Callable[[T], R], items: Iterable[T], threads: int) -> 
 
     On an error or Ctrl-C, the calls under way are finished and the rest are dropped.
     """
-    x64 = jax.enable_x64.value
+    x64, device = jax.enable_x64.value, jax.default_device.value
 
     @under_default_modes
     def call(item: T) -> R:
-        with jax.enable_x64(x64):  # a caller's scope does not reach other threads
+        # A caller's scopes do not reach other threads.
+        with jax.enable_x64(x64), jax.default_device(device):
             return function(item)
 
     pool = ThreadPoolExecutor(threads)

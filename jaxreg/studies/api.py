@@ -14,6 +14,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxreg._core import chunks, control, inputs
+from jaxreg._core.devices import current, default_among, holding
 from jaxreg._core.docstrings import with_args_of
 from jaxreg._core.entry import entry_point
 from jaxreg._core.footprint import nbytes
@@ -50,7 +51,7 @@ def map_batch(
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> R:
-    """`jax.vmap(function, in_axes)(*args)`, in chunks that fit memory, on every core and device.
+    """`jax.vmap(function, in_axes)(*args)`, in chunks that fit memory, on every core.
 
     Args:
         function: Any function that JAX can trace. Return only what you need: all of it is kept.
@@ -59,7 +60,8 @@ def map_batch(
         chunk_size: Members per chunk. By default it follows from `memory`.
         memory: Bytes of working memory for each device, beside the arguments and the results. By
             default, half of what an accelerator has free, or a quarter of the host's.
-        devices: By default all of them. With several processes, each must make the same call.
+        devices: By default those that the data lie on, and the default device for host data. With
+            several processes it is all of them, and each process must make the same call.
         checkpoint: A folder that keeps each finished chunk. The same call then resumes, and one
             with more members extends the study. A different study is refused.
         progress: Whether to show a bar once the study has run for a second.
@@ -74,17 +76,36 @@ def map_batch(
     budget = None if memory is None else max(int(memory), 1)
     arguments = sort_arguments(args, in_axes)
     member, shared, batch = trace(function, arguments)
-    size = arguments.size
     if not is_plain_call(shared, batch):
         if checkpoint is not None:
             raise TypeError(
                 "checkpoint writes files, which cannot be done under jit, vmap or grad."
             )
-        budget = budget or default_budget(jax.local_devices()[:1])
+        budget = budget or default_budget([current()])
         fitting = chunks.most_within(budget // 2, member.jaxpr, member.jaxpr.invars[-len(batch) :])
         return member.result(_traced_loop(member, shared, arguments, chunk_size or fitting))
 
-    mesh, results, done = as_mesh(devices), _room_for(member, size), np.zeros(size, bool)
+    if devices is None and jax.process_count() == 1:
+        devices = holding((shared, batch))
+    mesh, first_device = as_mesh(devices), current()
+    with default_among(mesh.local_devices):
+        if current() != first_device:  # it was traced for another device
+            member, shared, batch = trace(function, arguments)
+        return _study(member, shared, batch, mesh, chunk_size, budget, checkpoint, progress)
+
+
+def _study(
+    member: Member,
+    shared: list[Any],
+    batch: list[Any],
+    mesh: Mesh,
+    chunk_size: int | None,
+    budget: int | None,
+    checkpoint: str | os.PathLike[str] | None,
+    progress: bool,
+) -> Any:
+    size = len(batch[0])
+    results, done = _room_for(member, size), np.zeros(size, bool)
     store = None
     if checkpoint is not None:
         store = Checkpoint(checkpoint, member.fingerprint.digest, shared, batch)
@@ -117,7 +138,7 @@ def map_batch(
         with bar:
             engine.run_missing(done, finish)
     _warn_of_failures(jax.tree.unflatten(member.structure, results), size)
-    fits = sum(map(nbytes, results)) <= default_budget(jax.local_devices()[:1])
+    fits = sum(map(nbytes, results)) <= default_budget([current()])
     return member.result(jax.device_put(results) if control.on_cpu() or fits else results)
 
 
@@ -222,8 +243,9 @@ def shard_batch(
         split = PartitionSpec(*mesh.axis_names) if len(own[0]) % mesh.size == 0 else PartitionSpec()
         shared = [_placed(x, NamedSharding(mesh, PartitionSpec())) for x in shared]
         own = [_placed(x, NamedSharding(mesh, split)) for x in own]
-        run = _OUTERMOST if control.on_cpu() and is_plain_call(shared, own) else _NESTED
-        return run(function, layout, mesh, shared, own)
+        with default_among(mesh.local_devices):
+            run = _OUTERMOST if control.on_cpu() and is_plain_call(shared, own) else _NESTED
+            return run(function, layout, mesh, shared, own)
 
     return functools.wraps(function)(sharded)
 

@@ -33,8 +33,8 @@ _CHUNKS_PER_ROUND = 64  # for each thread
 
 def default_budget(devices: list[Any]) -> int:
     """For each of this process's `devices`: half its free memory, or its share of the host's."""
-    free = [count for count in map(free_bytes, devices) if count is not None]
-    return min(free) // 2 if free else host_bytes() // (4 * len(devices))
+    free = free_bytes(*devices)
+    return host_bytes() // (4 * len(devices)) if free is None else free // 2
 
 
 class _Programs(dict[Any, Any]):
