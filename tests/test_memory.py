@@ -53,6 +53,29 @@ def test_the_solves_of_a_batch_of_gradients_go_in_chunks(small_card):
     np.testing.assert_allclose(found, np.stack([(batch**2).max(-1)] * 2, 1))
 
 
+def test_a_rare_branch_takes_small_chunks_and_leaves_the_rest_whole(small_card):
+    def repaired(y):
+        needed = control.any_in_batch(y[0] > 0)
+        return jax.lax.cond(needed, lambda: control.rarely(lambda: top_square(y, 1)), lambda: 0.0)
+
+    batch = ys[:150]
+    traced = jax.jit(jax.vmap(Program(repaired))).trace(batch)
+    assert str(traced.jaxpr).count("scan[") == 1
+    compiled = traced.lower().compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < BUDGET / 8
+    np.testing.assert_allclose(compiled(batch), (batch**2).max(1))
+
+
+def test_least_squares_in_chunks_repairs_the_members_that_need_it(small_card):
+    Xs = ys[:123].reshape(41, 30, 3).copy()
+    Xs[40, :, 2] = Xs[40, :, 0]
+    fits = jax.device_get(jax.jit(jax.vmap(jaxreg.ols))(Xs, ys[200:241]))
+    for X, y, params, rank in zip(Xs, ys[200:241], fits.params, fits.rank, strict=True):
+        expected = np.linalg.lstsq(np.c_[np.ones(30), X[:, : rank - 1]], y)[0]
+        np.testing.assert_allclose(params[:rank], expected)
+    assert fits.rank.tolist() == [4] * 40 + [3]
+
+
 def test_a_member_knows_the_size_of_its_batch(lockstep):
     lanes = Program(lambda _: jnp.int32(control.lanes()))
     assert lanes(ys[0]) == 1

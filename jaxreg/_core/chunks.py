@@ -73,9 +73,10 @@ def loop(
     n_chunks = -(-size // most)
     length = -(-size // n_chunks)
 
+    slicers = [_slicer(x, axis, length) for x, axis in zip(batch, axes, strict=True)]
+
     def chunk(start: Array) -> list[Array]:
-        pairs = zip(batch, axes, strict=True)
-        return together([lax.dynamic_slice_in_dim(x, start, length, k) for x, k in pairs])
+        return together([slicer(start) for slicer in slicers])
 
     # Reverse mode would otherwise keep the working memory of every chunk.
     chunk = jax.checkpoint(chunk, prevent_cse=False)
@@ -88,3 +89,12 @@ def loop(
     starts = jnp.minimum(jnp.arange(n_chunks) * length, size - length)
     shapes = jax.eval_shape(chunk, starts[0])
     return lax.scan(add, [jnp.zeros((size, *x.shape[1:]), x.dtype) for x in shapes], starts)[0]
+
+
+def _slicer(x: Array, axis: int, length: int) -> Callable[[Array], Array]:
+    # With the later axes merged, XLA cannot transpose the whole batch to suit a chunk's layout.
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    flat = x.reshape(*before, x.shape[axis], math.prod(after))
+    return lambda start: lax.dynamic_slice_in_dim(flat, start, length, axis).reshape(
+        *before, length, *after
+    )

@@ -17,18 +17,19 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 from jax.extend.core import Jaxpr
 
-from jaxreg._core import chunks, devices
+from jaxreg._core import chunks, devices, footprint
 from jaxreg._core.inputs import is_symbolic
 from jaxreg._core.modes import under_default_modes
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
+_MOST_BYTES = 6 * 2**30  # work on this much fills any accelerator
 
 _together = contextvars.ContextVar("together", default=False)
 _differentiating = contextvars.ContextVar("differentiating", default=False)
 _lanes = contextvars.ContextVar("lanes", default=1)
-_most_bytes = contextvars.ContextVar("most_bytes", default=2**32)  # this fills any accelerator
+_most_bytes = contextvars.ContextVar("most_bytes", default=_MOST_BYTES)
 
 
 def on_cpu() -> bool:
@@ -94,12 +95,28 @@ def constant(function: Callable[[], T]) -> T:
     if not differentiating():
         return function()
     alone = for_values(_traced_with(_together, False, function))
-    program, shapes = jax.make_jaxpr(alone, return_shape=True)()
-    # JAX keeps `run`, so it gets a copy of the program that holds no traced constants.
+    return _with_explicit_inputs(alone, lambda run, given: bounded(run)(lax.stop_gradient(given)))
+
+
+def rarely(function: Callable[[], T]) -> T:
+    """`function()`, for a branch that few batches take, but whose memory all would reserve.
+
+    On an accelerator it goes in small chunks of its own, so that the rest can go in large ones.
+    """
+    if on_cpu() or differentiating():
+        return function()
+    return _with_explicit_inputs(
+        function, lambda run, given: footprint.uncounted(bounded(run, budget() // 16))(given)
+    )
+
+
+def _with_explicit_inputs(function: Callable[[], T], call: Callable[[Any, list[Any]], Any]) -> T:
+    """`call` gets `function` as one of the values that it closes over, and those values."""
+    program, shapes = jax.make_jaxpr(function, return_shape=True)()
+    # JAX keeps what it is given to run, so it gets a copy that holds no traced constants.
     own = program.jaxpr
     jaxpr = Jaxpr(own.constvars, own.invars, own.outvars, own.eqns, own.effects, own.debug_info)
-    run = bounded(lambda consts: jax.core.eval_jaxpr(jaxpr, consts))
-    results = run(lax.stop_gradient(program.consts))
+    results = call(lambda consts: jax.core.eval_jaxpr(jaxpr, consts), program.consts)
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
@@ -132,7 +149,7 @@ def in_chunks(function: Callable[..., T], batched: Sequence[bool], *args: Any) -
     return chunks.map_within(budget(), member, batched, args)
 
 
-def bounded(function: F) -> F:
+def bounded(function: F, most_bytes: int = _MOST_BYTES) -> F:
     """Keep the memory of `vmap(function)` from growing with the batch, however deeply nested.
 
     `function` must not close over batched values.
@@ -144,7 +161,8 @@ def bounded(function: F) -> F:
     @batchable.def_vmap
     @under_default_modes
     def _(_size: int, batched: list[Any], *args: Any) -> tuple[Any, Any]:
-        result = bounded(functools.partial(in_chunks, function, jax.tree.leaves(batched)))(*args)
+        whole = functools.partial(in_chunks, function, jax.tree.leaves(batched))
+        result = bounded(within(most_bytes, whole), most_bytes)(*args)
         return result, jax.tree.map(lambda _: True, result)
 
     return cast(F, batchable)

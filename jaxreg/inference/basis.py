@@ -11,8 +11,11 @@ from jaxreg._core.sums import fold_rows, norm, summed
 
 def model_matrix(X: Array, centre: Array | None, *more: Array) -> Array:
     """[1, X - centre, *more], or [X, *more] without an intercept."""
-    columns = [X] if centre is None else [jnp.ones_like(X[:, :1]), once(X - centre)]
-    return jnp.concatenate([*columns, *more], axis=1)
+    if centre is None:
+        return jnp.concatenate([X, *more], axis=1)
+    # A CPU is quicker for the extra copy, which would double an accelerator's memory.
+    centred = once(X - centre) if control.on_cpu() else X - centre
+    return jnp.concatenate([jnp.ones_like(X[:, :1]), centred, *more], axis=1)
 
 
 @pytree

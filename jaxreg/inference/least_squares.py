@@ -68,8 +68,12 @@ def _with_fallback(fallback: bool, needed: Array, quick: T, careful: Callable[[]
     """`quick`, or `careful()` where it is `needed`. A batch skips that if no member needs it."""
     if not fallback:
         return quick
+
+    def repaired() -> T:
+        return select(needed, careful(), quick)
+
     anywhere = control.any_in_batch(needed)
-    return lax.cond(anywhere, lambda: select(needed, careful(), quick), lambda: quick)
+    return lax.cond(anywhere, lambda: control.rarely(repaired), lambda: quick)
 
 
 def project(
