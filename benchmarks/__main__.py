@@ -8,18 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import Unavailable, measure
+from benchmarks.processes import OutOfTime
+from benchmarks.tables import duration, print_header, print_row
 from benchmarks.workload import Workload, all_workloads
-
-
-def duration(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
 
 
 def report(workload: Workload, seed: int, contestants: list[str], patience: float) -> None:
     data = workload.data(seed)
     shape = data["shape"] if "shape" in data else data["X"].shape
     print(f"\n### {workload.name}: X is {' x '.join(map(str, shape))}\n")
-    print("|contestant|warm, per fit|first call adds|peak memory|error|\n|---|---|---|---|---|")
+    print_header("contestant", "warm, per fit", "first call adds", "peak memory", "error")
     times = {}
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "data.npz"), **data)
@@ -30,13 +28,13 @@ def report(workload: Workload, seed: int, contestants: list[str], patience: floa
             limit = None if name.startswith(("jaxreg", "glmnet")) else patience
             try:
                 figures = measure(workload.name, name, Path(folder, "data.npz"), limit)
-            except Unavailable as reason:
-                print(f"|{name}|skipped: {reason}||||")
+            except (OutOfTime, Unavailable) as reason:
+                print_row(name, f"skipped: {reason}", "", "", "")
                 continue
             times[name] = figures["warm"] / figures["fits"]
             extra = max(figures["first"] - figures["warm"], 0)
             cells = [duration(times[name]), f"{extra:.2f} s", f"{figures['megabytes']:.0f} MB"]
-            print("", name, *cells, f"{figures['error']:.1e}", "", sep="|", flush=True)
+            print_row(name, *cells, f"{figures['error']:.1e}")
 
     ours = [name for name in times if name.startswith("jaxreg")]
     peers = [name for name in times if name not in ours]
@@ -57,13 +55,11 @@ def main() -> None:
     parser.add_argument("--contestants", nargs="+", default=["*"], help="for example 'jaxreg*'")
     parser.add_argument("--patience", type=float, default=60, help="seconds allowed for a peer")
     parser.add_argument("--seed", type=int, default=2027)
-    parser.add_argument("--device", action="store_true", help="run the workloads sized for a GPU")
     arguments = parser.parse_args()
     chosen = [
         workload
         for name, workload in workloads.items()
         if any(fnmatch.fnmatch(name, pattern) for pattern in arguments.patterns)
-        and (arguments.device or not workload.device_only)
     ]
     if not chosen:
         parser.error(f"no workload matches {' '.join(arguments.patterns)}")

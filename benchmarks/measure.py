@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.processes import run_python
 from benchmarks.workload import Arrays, Call, RCall, all_workloads
 
 SECONDS = 2  # of warm calls; at least one is made, and at most MOST_CALLS
@@ -24,28 +25,31 @@ class Unavailable(Exception):
 
 
 def _resident_megabytes(field: str) -> float:
-    found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
-    return int(found[1]) / 1000
+    """NaN where the system does not say."""
+    status = Path("/proc/self/status")
+    found = status.exists() and re.search(rf"{field}:\s*(\d+)", status.read_text())
+    return int(found[1]) / 1000 if found else np.nan
 
 
 def _time(call: Call) -> tuple[dict, Arrays]:
     start = time.perf_counter()
     result = call.run()
-    first = time.perf_counter() - start
+    figures = {"first": time.perf_counter() - start, "failures": call.failures(result)}
     fitted = call.fitted(result)
     del result
 
-    on_linux = sys.platform == "linux"
-    if on_linux:
+    try:
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = _resident_megabytes("VmRSS") if on_linux else np.nan
+        before = _resident_megabytes("VmRSS")
+    except OSError:
+        before = np.nan
     warm: list[float] = []
     while sum(warm) < SECONDS and len(warm) < MOST_CALLS:
         start = time.perf_counter()
         call.run()
         warm.append(time.perf_counter() - start)
-    peak = _resident_megabytes("VmHWM") if on_linux else np.nan
-    return {"first": first, "warm": statistics.median(warm), "megabytes": peak - before}, fitted
+    megabytes = _resident_megabytes("VmHWM") - before
+    return figures | {"warm": statistics.median(warm), "megabytes": megabytes}, fitted
 
 
 def time_in_r(call: RCall, data: Arrays, seconds: float = SECONDS) -> tuple[dict, Arrays]:
@@ -72,16 +76,14 @@ def time_in_r(call: RCall, data: Arrays, seconds: float = SECONDS) -> tuple[dict
 
 
 def measure(workload: str, contestant: str, data_file: Path, limit: float | None = None) -> dict:
-    """Seconds for the first and a warm call, peak memory and error. Raises `Unavailable`."""
+    """Seconds for the first and a warm call, peak memory and error.
+
+    Raises `Unavailable`, or what `run_python` does.
+    """
     # A peer that needs an environment of its own is run by the interpreter in <PEER>_PYTHON.
     python = os.environ.get(f"{contestant.split()[0].upper()}_PYTHON", sys.executable)
-    command = [python, "-m", "benchmarks.measure", workload, contestant, data_file]
-    options = {"stdout": subprocess.PIPE, "cwd": Path(__file__).parents[1], "timeout": limit}
-    try:
-        done = subprocess.run(command, check=True, **options)
-    except subprocess.TimeoutExpired:
-        raise Unavailable(f"not done after {limit:.0f} s") from None
-    figures = json.loads(done.stdout.splitlines()[-1])
+    arguments = ["-m", "benchmarks.measure", workload, contestant, data_file]
+    figures = json.loads(run_python(arguments, limit, python=python).splitlines()[-1])
     if "unavailable" in figures:
         raise Unavailable(figures["unavailable"])
     return figures

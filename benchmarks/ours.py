@@ -19,4 +19,9 @@ def jaxreg_call(
     if jax.default_backend() != "cpu":
         arrays = jax.block_until_ready(jax.device_put(arrays))
     function = make(jax, jaxreg)
-    return Call(lambda: jax.block_until_ready(function(*arrays)), fitted, fits)
+    return Call(lambda: jax.block_until_ready(function(*arrays)), fitted, fits, _failures)
+
+
+def _failures(result: object) -> int:
+    status = result.get("status", 0) if isinstance(result, dict) else getattr(result, "status", 0)
+    return int(np.count_nonzero(np.asarray(status)))

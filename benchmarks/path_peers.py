@@ -4,6 +4,7 @@
 fitted arrays are the lambdas, coef and intercept of its fits to all rows of the first problem.
 """
 
+import os
 import warnings
 from collections.abc import Callable
 
@@ -122,6 +123,21 @@ def skglm(data: Arrays, *, family: str, cv: bool) -> Call:
         return {"coef": np.array(fits)[:, :-1], "intercept": np.array(fits)[:, -1]}
 
     return _fold_by_fold(data, cv, path)
+
+
+def statgpu(data: Arrays, *, family: str, cv: bool) -> Call:
+    """A lasso or a logistic cross-validation, on a GPU if statgpu finds one."""
+    os.environ["STATGPU_LASSO_CV_CACHE_SIZE"] = "0"  # or a second call would look its answer up
+    from statgpu.linear_model import LassoCV, PenalizedGLM_CV
+
+    def make(alphas: np.ndarray, l1_ratio: float, cv):
+        options = {"cv": cv.get_n_splits(), "cv_splits": list(cv.split())}
+        if family == "gaussian":
+            return LassoCV(alphas, **options)
+        penalty = "l1" if l1_ratio == 1 else "elasticnet"
+        return PenalizedGLM_CV("logistic", penalty, alphas, l1_ratio=l1_ratio, **options)
+
+    return _estimator(data, make)
 
 
 def adelie(data: Arrays, *, family: str, cv: bool) -> Call:

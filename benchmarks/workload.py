@@ -19,6 +19,7 @@ class Call:
     run: Callable[[], object]
     fitted: Callable[[object], Arrays]  # what `Workload.error` needs from the result; not timed
     fits: int = 1  # the problems that one call solves
+    failures: Callable[[object], int] = lambda _: 0  # the result's statuses that are not OK
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,11 +37,10 @@ class Workload:
     """Contestants whose names start with "jaxreg" are ours, and the first sets the ratio."""
 
     name: str
-    data: Callable[[int], Arrays]  # from a seed
+    data: Callable[..., Arrays]  # from a seed
     contestants: dict[str, Callable[[Arrays], Call | RCall]]
     error: Callable[[Arrays, Arrays], float]  # of the fitted arrays, given the data
     target: float | None = None  # times faster than the fastest peer
-    device_only: bool = False  # too large for a CPU
 
 
 def all_workloads() -> dict[str, Workload]:

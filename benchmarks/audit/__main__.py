@@ -13,14 +13,11 @@ import numpy as np
 
 from benchmarks.audit import h100, trips
 from benchmarks.audit.cases import CASES, MEMBERS, Case
+from benchmarks.tables import duration, print_header, print_row
 
 COLUMNS = ["workload", "X", "trips", "budget", "fixed turns", "floor on waiting"]
 COLUMNS += ["kernels", "launches", "scratch", "budget"]
 ABSENT = "-"
-
-
-def _row(*cells: str) -> None:
-    print("", *cells, "", sep="|", flush=True)
 
 
 def _size(size: float) -> str:
@@ -41,13 +38,14 @@ def _on_h100(case: Case, count: trips.Count) -> list[str]:
 
 
 def _print_sites(name: str, count: trips.Count) -> None:
-    print(f"\n|{name}|trips|fixed turns|\n|---|---|---|")
+    print()
+    print_header(name, "trips", "fixed turns")
     totals: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2, int))
     for site in count.sites.values():
         totals[site.source] += (site.trips, site.fixed_turns)
     for source in sorted(totals, key=lambda source: -trips.waiting(*totals[source])):
         if totals[source].any():
-            _row(source, *(f"{x:,}" for x in totals[source]))
+            print_row(source, *(f"{x:,}" for x in totals[source]))
 
 
 def main() -> None:
@@ -66,8 +64,7 @@ def main() -> None:
     jax.config.update("jax_enable_x64", True)
     compiling = not arguments.trips_only and h100.device() is not None
 
-    _row(*COLUMNS)
-    _row(*["---"] * len(COLUMNS))
+    print_header(*COLUMNS)
     counts = {}
     for name, case in CASES.items():
         if any(fnmatch.fnmatch(name, pattern) for pattern in arguments.patterns):
@@ -75,9 +72,9 @@ def main() -> None:
             floor = trips.waiting(count.trips, count.fixed_turns)
             cells = [f"`{name}`", " x ".join(f"{size:,}" for size in case.shape)]
             cells += _against(count.trips, case.trips)
-            cells += [f"{count.fixed_turns:,}", f"{1000 * floor:,.1f} ms"]
+            cells += [f"{count.fixed_turns:,}", duration(floor)]
             absent = [ABSENT, ABSENT, *_against(None, case.scratch, _size)]
-            _row(*cells, *(_on_h100(case, count) if compiling else absent))
+            print_row(*cells, *(_on_h100(case, count) if compiling else absent))
 
     print(
         f"\nJAX {jax.__version__}. Figures in bold miss their budget. The floor is "

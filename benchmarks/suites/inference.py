@@ -54,7 +54,7 @@ def ours(data: Arrays, *, jit=False, jax_arrays=False) -> Call:
     def make(jax, jaxreg):
         def function(X, y):
             fit = jaxreg.glm(X, y, family="binomial") if data["logistic"] else jaxreg.ols(X, y)
-            return {"params": fit.params, "se": fit.se}
+            return {"params": fit.params, "se": fit.se, "status": fit.status}
 
         function = jax.vmap(function) if batched else function
         function = jax.jit(function) if jit else function
@@ -64,7 +64,7 @@ def ours(data: Arrays, *, jit=False, jax_arrays=False) -> Call:
         return lambda *_: function(*arrays)
 
     def fitted(result) -> Arrays:
-        return {name: np.asarray(x)[0 if batched else ...] for name, x in result.items()}
+        return {name: np.asarray(result[name])[0 if batched else ...] for name in ("params", "se")}
 
     return jaxreg_call(make, [data["X"], data["y"]], fitted, len(data["X"]) if batched else 1)
 
@@ -105,9 +105,9 @@ OLS, LOGISTIC = _statsmodels("OLS"), _statsmodels("GLM", "Logit")
 TALL, SMALL = {"n": 100_000, "p": 200}, {"n": 200, "p": 50}
 
 
-def _workload(name, contestants, target=None, device_only=False, **shape) -> Workload:
+def _workload(name, contestants, target=None, **shape) -> Workload:
     data = functools.partial(simulated, **shape)
-    return Workload(name, data, contestants, error, target, device_only)
+    return Workload(name, data, contestants, error, target)
 
 
 WORKLOADS = [
@@ -119,5 +119,4 @@ WORKLOADS = [
     _workload("batch-ols", BATCH | OLS, 20, batch=1000, **SMALL),
     _workload("tall-glm", SINGLE | LOGISTIC | {"R": r}, logistic=True, n=20_000, p=200),
     _workload("batch-glm", BATCH | LOGISTIC, 20, logistic=True, batch=1000, n=200, p=30),
-    _workload("huge-batch-ols", BATCH | OLS, device_only=True, batch=10_000, **SMALL),
 ]

@@ -33,14 +33,16 @@ def _size(values: np.ndarray, family: str) -> np.ndarray:
 def kkt(data: Arrays, fitted: Arrays, *, family: str) -> float:
     (X, y, _), l1_ratio, worst = path_peers.problems(data)[0], data["l1_ratio"], 0.0
     intercepts = np.broadcast_to(fitted["intercept"].T, fitted["coef"][:, 0].T.shape).T
-    for lam, coef, intercept in zip(fitted["lambdas"], fitted["coef"], intercepts, strict=False):
-        coef = coef.reshape(X.shape[1], -1)
-        net = (
-            X.T @ _residual(family, y, X @ coef + intercept) / len(y) / lam - (1 - l1_ratio) * coef
-        )
+    coefs = fitted["coef"].reshape(len(fitted["coef"]), X.shape[1], -1)
+    # Two products serve all lambdas, as a pass over a large X for each would take minutes.
+    etas = np.split(X @ np.hstack(coefs), len(coefs), axis=1)
+    residuals = [_residual(family, y, eta + a) for eta, a in zip(etas, intercepts, strict=True)]
+    scores = np.split(X.T @ np.hstack(residuals) / len(y), len(coefs), axis=1)
+    for lam, coef, score in zip(fitted["lambdas"], coefs, scores, strict=False):
+        net = score / lam - (1 - l1_ratio) * coef
         size = _size(coef, family)
         net -= l1_ratio * coef / np.where(size == 0, 1, size)
-        worst = max(worst, (_size(net, family) - l1_ratio * (size == 0)).max())
+        worst = np.maximum(worst, (_size(net, family) - l1_ratio * (size == 0)).max())  # keeps NaN
     return worst
 
 
@@ -118,6 +120,7 @@ CONTESTANTS = {
     "adelie": path_peers.adelie,
     "glum": path_peers.glum,
     "skglm": path_peers.skglm,
+    "statgpu": path_peers.statgpu,
 }
 PEERS = {
     "gaussian": ["glmnet", "scikit-learn", "scikit-learn n_jobs=-1", "adelie", "skglm"],
@@ -129,20 +132,27 @@ PEERS = {
 }
 
 
-def _workload(name, target=None, family="gaussian", *, source=simulated, **shape) -> Workload:
-    """One path if the name ends in "path", otherwise a cross-validation."""
+def _workload(
+    name, target=None, family="gaussian", *, source=simulated, gpu=False, **shape
+) -> Workload:
+    """One path if the name ends in "path", otherwise a cross-validation.
+
+    A workload that `benchmarks.gpu` uses is also timed under `jit`, and beside statgpu.
+    """
     cv, names = not name.endswith("path"), ["jaxreg", *PEERS[family]]
-    if "batch" in shape:
+    if gpu:
+        names.insert(2, "statgpu")
+    if gpu or "batch" in shape:
         names.insert(1, "jaxreg jit")
     if "batch" in shape or not cv:
         names = [name for name in names if "n_jobs" not in name]
     if shape.get("p", 0) > shape.get("n", 0):  # where it takes thirty times as long as glmnet
         names = [name for name in names if "scikit" not in name]
-    if name.startswith(("huge", "widest")):
-        names = names[: 1 + ("batch" in shape)]
+    if name.startswith("widest"):
+        names = names[:1]
     contestants = {name: partial(CONTESTANTS[name], family=family, cv=cv) for name in names}
     data, error = partial(source, family=family, **shape), partial(kkt, family=family)
-    return Workload(name, data, contestants, error, target, device_only=name.startswith("huge"))
+    return Workload(name, data, contestants, error, target)
 
 
 TALL, SQUARE, WIDE = {"n": 100_000, "p": 200}, {"n": 10_000, "p": 1000}, {"n": 500, "p": 20_000}
@@ -151,13 +161,13 @@ WIDE_LOGISTIC = {"family": "binomial", "n": 500, "p": 5000, "l1_ratio": 0.5}
 OTHER_FAMILIES = ["poisson", "cox", "multinomial", "mgaussian"]
 
 WORKLOADS = [
-    _workload("tall-lasso-cv", 20, **TALL),
-    _workload("square-lasso-cv", 8, **SQUARE),
+    _workload("tall-lasso-cv", 20, gpu=True, **TALL),
+    _workload("square-lasso-cv", 8, gpu=True, **SQUARE),
     _workload("tall-net-cv", 10, l1_ratio=0.5, **TALL),
     _workload("square-net-cv", 3, l1_ratio=0.5, **SQUARE),
-    _workload("batch-lasso-cv", 40, batch=1000, n=200, p=50),
+    _workload("batch-lasso-cv", 40, gpu=True, batch=1000, n=200, p=50),
     _workload("batch-net-cv", batch=200, n=200, p=50, l1_ratio=0.5),
-    _workload("wide-lasso-cv", 4, **WIDE),
+    _workload("wide-lasso-cv", 4, gpu=True, **WIDE),
     _workload("wide-net-cv", l1_ratio=0.5, **WIDE),
     Workload(
         "tall-ridge-loo",
@@ -169,9 +179,9 @@ WORKLOADS = [
         partial(kkt, family="gaussian"),
         target=20,
     ),
-    _workload("tall-logistic-cv", 5, **TALL_LOGISTIC),
+    _workload("tall-logistic-cv", 5, gpu=True, **TALL_LOGISTIC),
     _workload("wide-logistic-cv", 2, **WIDE_LOGISTIC),
-    _workload("batch-logistic-cv", 10, "binomial", batch=200, n=200, p=30),
+    _workload("batch-logistic-cv", 10, "binomial", gpu=True, batch=200, n=200, p=30),
     *(_workload(f"{family}-cv", 3, family, n=5000, p=100) for family in OTHER_FAMILIES),
     _workload("correlated-lasso-cv", n=5000, p=300, correlation=0.95),
     _workload("correlated-logistic-cv", None, "binomial", n=5000, p=100, correlation=0.95),
@@ -187,7 +197,4 @@ WORKLOADS = [
     _workload("widest-lasso-cv", n=500, p=200_000),
     _workload("widest-net-cv", n=500, p=200_000, l1_ratio=0.5),
     _workload("widest-ridge-cv", n=500, p=200_000, l1_ratio=0.0),
-    _workload("huge-batch-lasso-cv", batch=10_000, n=200, p=50),
-    _workload("huge-batch-logistic-cv", None, "binomial", batch=5000, n=200, p=30),
-    _workload("huge-lasso-cv", n=1_000_000, p=500),
 ]

@@ -1,0 +1,1 @@
+"""The tests and the timings on a GPU: `python -m benchmarks.gpu --help`."""
