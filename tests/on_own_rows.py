@@ -1,5 +1,7 @@
 """Devices that share rows must share the work on them too. tests/test_sharding.py runs this."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,8 +9,9 @@ import numpy as np
 import jaxreg
 from jaxreg._core.numeric import once
 from jaxreg._core.sums import sum_rows
+from jaxreg.cv.scoring import _as_on_one_device
 from jaxreg.problems.data import Data, Rows
-from jaxreg.problems.design import mean_and_variance
+from jaxreg.problems.design import Columns, mean_and_variance
 from jaxreg.problems.moments import moments_by_block
 
 N, FOLD = 40_000, 4000
@@ -37,6 +40,22 @@ def a_fold_costs_its_own_rows(sharded):
         visited, found = visit(sharded, order, held_out.start, held_out.stop)
         np.testing.assert_allclose(found, expected)
         assert visited <= most_per_row * length
+
+
+def a_whole_fold_is_scored_without_padding(sharded):
+    def fold(X):
+        data = Data.of(X, y, None)
+        chunk = Rows(SHUFFLED, 10, 60, 50, 50).chunk(data, jnp.int32(10), 50)
+        return _as_on_one_device(data, chunk, 50, chunk.X[:, 0])
+
+    expected = X[SHUFFLED[10:60], 0], np.full(50, 1 / N), SHUFFLED[10:60]
+    np.testing.assert_array_equal(jax.jit(fold)(sharded), expected)
+
+
+def no_running_sum_is_quadratic(sharded):
+    columns = jax.jit(lambda X, weights: Columns.of(Data.of(X, y, weights), True))
+    text = columns.lower(sharded, y**2).compile().as_text()
+    assert max(map(int, re.findall(r"window={size=(\d+)", text))) < N // 10
 
 
 def blocks_have_their_moments(sharded):
@@ -71,5 +90,9 @@ if __name__ == "__main__":
     jax.config.update("jax_disable_most_optimizations", True)  # compiling is all the time
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 4)
-    for check in a_fold_costs_its_own_rows, blocks_have_their_moments, sums_copy_no_share_of_rows:
-        check(jaxreg.shard_rows(X, y)["X"])
+    sharded = jaxreg.shard_rows(X, y)["X"]
+    a_fold_costs_its_own_rows(sharded)
+    a_whole_fold_is_scored_without_padding(sharded)
+    no_running_sum_is_quadratic(sharded)
+    blocks_have_their_moments(sharded)
+    sums_copy_no_share_of_rows(sharded)

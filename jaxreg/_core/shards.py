@@ -57,6 +57,17 @@ def each(function: Callable[..., T], *arrays: Array, axis: int = 0) -> T:
     return locally(lambda *parts: jax.lax.all_gather(function(*parts), ROWS), *arrays, axis=axis)
 
 
+def whole(values: T, X: Any) -> T:
+    """All of `values` on each device that has rows of X.
+
+    XLA splits whatever meets those rows, and a split `cumsum` takes time quadratic in its length.
+    """
+    if count(X) == 1:
+        return values
+    everywhere = NamedSharding(jax.typeof(X).sharding.mesh, PartitionSpec())
+    return jax.lax.with_sharding_constraint(values, everywhere)
+
+
 def on_one_device(args: Any) -> bool:
     """Of concrete arrays."""
     return all(x.sharding.num_devices == 1 for x in jax.tree.leaves(args) if isinstance(x, Array))

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._core import control
+from jaxreg._core import control, shards
 from jaxreg._core.numeric import (
     diagonal,
     eps,
@@ -207,10 +207,11 @@ def score_rows(
 
     `seldom` says that there are usually no rows.
     """
+    all_y = shards.whole(spec.y, data.X)  # or each chunk would exchange its own
 
     def add(carry: _Scored, chunk: Chunk) -> _Scored:
         running, kept = carry
-        eta, y = predict(chunk), spec.y[chunk.index]
+        eta, y = predict(chunk), all_y[chunk.index]
         if kept is not None:
             position = jnp.where(chunk.position < rows.stop, chunk.position, len(kept))
             kept = kept.at[position].set(jnp.moveaxis(eta, -1, 0), mode="drop")
@@ -249,6 +250,16 @@ def _mse_from_moments(trained: Trained, size: Array, intercept: bool) -> tuple[A
     return mse * scaling.unit**2, trusted & (test.weight > 0)
 
 
+def _as_on_one_device(data: Data, chunk: Chunk, size: int, eta: Array) -> tuple[Array, ...]:
+    """`eta`, weights and index in `size` rows. Several devices have each padded theirs to that."""
+    columns = eta, chunk.weights, chunk.index
+    if shards.count(data.X) == 1:
+        return columns
+    columns, position = shards.whole((columns, chunk.position), data.X)
+    first = jnp.argsort(position)[:size]
+    return tuple(values[..., first] for values in columns)
+
+
 def _as_a_whole(
     spec: PathSpec, data: Data, plan: Plan, trained: Trained, split: Array, rows: Rows
 ) -> RunningMoments:
@@ -273,8 +284,9 @@ def _as_a_whole(
     else:
 
         def score(eta: Array) -> Array:
-            y = spec.y[test.index]
-            return split_score(plan.measure, family, eta, y, test.weights, test.index)
+            eta, weights, index = _as_on_one_device(data, test, splits.largest, eta)
+            y = shards.whole(spec.y, data.X)[index]
+            return split_score(plan.measure, family, eta, y, weights, index)
 
         etas = predictor(spec, trained.scaling, trained.coef, test)
     mean = jnp.where(weight > 0, control.each(score, etas, entries=8 * etas[0].size), 0)

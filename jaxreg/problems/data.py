@@ -159,8 +159,10 @@ class Rows:
         """The size of equal chunks that cover the typical number of rows with little padding."""
         if control.differentiating():
             return data.y.shape[0] if self.most is None else self.most
-        p, typical = data.X.shape[1], self._typical_share(shards.count(data.X))
-        most = min(2**21 // p, 1024) if control.on_cpu() else control.room() // p
+        p, n_devices = data.X.shape[1], shards.count(data.X)
+        typical = self._typical_share(n_devices)
+        in_cache = 1024 if n_devices == 1 else 4096  # devices wait for each other at every chunk
+        most = min(2**21 // p, in_cache) if control.on_cpu() else control.room() // p
         most = most if data.sparse is None else 8192
         if is_symbolic(typical):
             return min(max(most, 64), 1024)

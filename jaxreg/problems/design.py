@@ -34,7 +34,7 @@ class Columns:
         # Folds correct for their own mean after each product, so the origin must be near the mean
         # of every fold. Unlike the mean, a median of three rows is, in spite of an outlier.
         present = data.weights > 0
-        rank = jnp.cumsum(present)
+        rank = jnp.cumsum(shards.whole(present, data.X))
         picks = jnp.argmax(rank > (rank[-1] * jnp.arange(1, 6, 2) // 6)[:, None], axis=1)
         shrink = once(1 / power_of_two(data.size[:-1]))
         a, b, c = lax.stop_gradient(data.X)[picks] * shrink
