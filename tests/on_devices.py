@@ -192,6 +192,7 @@ def chunks_of_a_sharded_batch_stay_on_their_devices():
     compiled = jax.jit(control.within(20_000, squares)).lower(batch).compile()
     assert "while" in compiled.as_text() and not exchanged(compiled)
     np.testing.assert_allclose(compiled(batch), (X[:1200] ** 2).max(1))
+    assert squares(batch).sharding.mesh == spread.mesh  # the members are not taken for rows
 
 
 def processes(folder):

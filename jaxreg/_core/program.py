@@ -96,6 +96,7 @@ class Program(Generic[R]):
         differentiable: bool = False,
         share: Callable[..., Any] | None = None,
         at_once: Callable[..., R | None] | None = None,
+        is_batch: bool = False,
     ) -> None:
         """
         Args:
@@ -103,6 +104,7 @@ class Program(Generic[R]):
             share: Does the work that a batch has in common. It takes a flag for each leaf that is
                 batched, then the arguments, and returns new flags and arguments, or None.
             at_once: Takes the same, and returns the results of the whole batch, or None.
+            is_batch: Whether a first axis may count members, and so must not be taken for rows.
         """
 
         def noting_trace(*args: Any) -> R:
@@ -129,6 +131,7 @@ class Program(Generic[R]):
 
         self._differentiable, self._compiled_lately = differentiable, False
         self._function, self._share, self._at_once = function, share, at_once
+        self._is_batch = is_batch
         self._for_batches: dict[tuple[bool, ...], Program[R]] = {}
         self._nested = evictable(jax.jit(for_any_batch))
         self._on_accelerator = evictable(WithinMemory(for_any_batch))
@@ -150,7 +153,7 @@ class Program(Generic[R]):
             make_room()
         if not is_plain_call(args):
             return self._transformable(*args)
-        args = shards.adopt(args)
+        args = args if self._is_batch else shards.adopt(args)
         return self._outermost(*args) if control.on_cpu() else self._on_accelerator(*args)
 
     @under_default_modes
@@ -178,7 +181,7 @@ class Program(Generic[R]):
         """A batch is a program too, so a batch of batches is bounded by the same rule."""
         if batched not in self._for_batches:
             whole = functools.partial(control.in_chunks, self._function, batched)
-            self._for_batches[batched] = Program(whole)
+            self._for_batches[batched] = Program(whole, is_batch=True)
         return self._for_batches[batched]
 
     def _one_by_one(self, size: int, batched: list[Any], args: tuple[Any, ...], light: bool) -> R:
