@@ -34,7 +34,8 @@ def report(workload: Workload, seed: int, contestants: list[str], patience: floa
             times[name] = figures["warm"] / figures["fits"]
             extra = max(figures["first"] - figures["warm"], 0)
             cells = [duration(times[name]), f"{extra:.2f} s", f"{figures['megabytes']:.0f} MB"]
-            print_row(name, *cells, f"{figures['error']:.1e}")
+            failed = f"; statuses not OK: {figures['failures']}" if figures.get("failures") else ""
+            print_row(name, *cells, f"{figures['error']:.1e}{failed}")
 
     ours = [name for name in times if name.startswith("jaxreg")]
     peers = [name for name in times if name not in ours]

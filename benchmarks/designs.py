@@ -8,7 +8,11 @@ def design(rng: np.random.Generator, n: int, p: int, correlation: float = 0.5) -
     columns = rng.normal(size=(p, n))
     for j in range(1, p):
         columns[j] = correlation * columns[j - 1] + np.sqrt(1 - correlation**2) * columns[j]
-    return standardised(np.ascontiguousarray((columns + 0.5 * rng.normal(size=n)).T))
+    # In place, as X may take gigabytes.
+    columns += 0.5 * rng.normal(size=n)
+    columns -= columns.mean(1, keepdims=True)
+    columns /= np.sqrt(np.einsum("ji,ji->j", columns, columns) / n)[:, None]
+    return np.ascontiguousarray(columns.T)
 
 
 def standardised(values: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The rows of the GPU table: workloads of the suites at other sizes. Run, this saves one's data."""
 
 import dataclasses
+import math
 import sys
 
 import numpy as np
@@ -21,6 +22,8 @@ class Row:
     def contestants(self) -> tuple[str, list[str]]:
         """Ours under `jit`, so that only the device's work is timed, and the peers."""
         names = list(all_workloads()[self.workload].contestants)
+        if math.prod(self.shape) > 10**8:  # a copy of X for each fold at once could fill the host
+            names = [name for name in names if "n_jobs" not in name]
         ours = next(name for name in names if name.startswith("jaxreg jit"))
         return ours, [name for name in names if not name.startswith("jaxreg")]
 

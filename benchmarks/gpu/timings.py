@@ -53,7 +53,7 @@ class Timings:
             self.fault = explain(failure)
             return
         if self.ours["failures"]:
-            self.fault = f"{self.ours['failures']:,} statuses are not OK"
+            self.fault = f"statuses not OK: {self.ours['failures']:,}"
         elif not self.ours["error"] <= MOST_ERROR:
             self.fault = f"the error is above {MOST_ERROR:g}"
 
