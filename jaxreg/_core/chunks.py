@@ -72,7 +72,6 @@ def loop(
         return together(list(batch))
     n_chunks = -(-size // most)
     length = -(-size // n_chunks)
-
     slicers = [_slicer(x, axis, length) for x, axis in zip(batch, axes, strict=True)]
 
     def chunk(start: Array) -> list[Array]:
