@@ -12,7 +12,7 @@ from jaxreg._core.sums import sum_rows
 from jaxreg.cv.scoring import _as_on_one_device
 from jaxreg.problems.data import Data, Rows
 from jaxreg.problems.design import Columns, mean_and_variance
-from jaxreg.problems.moments import moments_by_block
+from jaxreg.problems.moments import moments_by_block, moments_of
 
 N, FOLD = 40_000, 4000
 rng = np.random.default_rng(0)
@@ -85,6 +85,17 @@ def sums_copy_no_share_of_rows(sharded):
     assert compiled.memory_analysis().temp_size_in_bytes < X.nbytes // 4
 
 
+def a_slice_needs_no_equal_shares(sharded):
+    def sums(X):
+        data = Data.of(X, y[:51], None)
+        total = sum_rows(lambda sofar, w, X: sofar + w @ X, jnp.zeros(3), data.weights, X)
+        moments = moments_of(data, Rows.all(data))
+        return total, mean_and_variance(X.T, data.weights)[0], moments.weight
+
+    total, mean, weight = jax.jit(sums)(sharded[:51])
+    np.testing.assert_allclose([total, mean / weight], [X[:51].mean(0)] * 2, rtol=1e-12)
+
+
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_disable_most_optimizations", True)  # compiling is all the time
@@ -96,3 +107,4 @@ if __name__ == "__main__":
     no_running_sum_is_quadratic(sharded)
     blocks_have_their_moments(sharded)
     sums_copy_no_share_of_rows(sharded)
+    a_slice_needs_no_equal_shares(sharded)

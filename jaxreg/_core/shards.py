@@ -18,13 +18,18 @@ T = TypeVar("T")
 ROWS = "jaxreg rows"  # an array's type shows its mesh, so this name marks all that stems from X
 
 
-def count(x: Any) -> int:
-    """The number of devices that share the rows of the fit that `x` belongs to."""
+def count(x: Any, axis: int | None = None) -> int:
+    """The number of devices that share the rows of the fit that `x` belongs to.
+
+    Given the `axis` of those rows, it is 1 if they have no equal shares, as a slice of X may not.
+    """
     if not isinstance(x, Array):
         return 1
     mesh = jax.typeof(x).sharding.mesh
     kinds = dict(zip(mesh.axis_names, mesh.axis_types or (), strict=True))
-    return mesh.shape[ROWS] if kinds.get(ROWS) == AxisType.Auto else 1
+    if kinds.get(ROWS) != AxisType.Auto or (axis is not None and x.shape[axis] % mesh.shape[ROWS]):
+        return 1
+    return mesh.shape[ROWS]
 
 
 def per_device(
@@ -75,7 +80,7 @@ def on_one_device(args: Any) -> bool:
 
 def pick(values: Array, index: Array, axis: int = 0) -> Array:
     """One row of `values`, without an exchange of the others."""
-    if count(values) == 1:
+    if count(values, axis) == 1:
         return jax.lax.dynamic_index_in_dim(
             values, index, axis, False, allow_negative_indices=False
         )

@@ -73,7 +73,7 @@ def fold_rows(
     most = most or max(_BLOCK if control.on_cpu() else control.room() // p, 2 * p)
     n_blocks = -(-n // most)
     size = -(-n // n_blocks)
-    if n_blocks == 1 or shards.count(X) > 1:
+    if n_blocks == 1 or shards.count(X, axis) > 1:
         return update(initial, weights, X, *more)
 
     def step(k: Array, result: T) -> T:
@@ -92,7 +92,7 @@ def sum_rows(
 ) -> T:
     """`fold_rows` for a sum. Rows on several devices are then still taken in blocks."""
     in_blocks = functools.partial(fold_rows, add, zeros, axis=axis, most=most)
-    if max(map(shards.count, arrays)) == 1 or control.differentiating():
+    if all(shards.count(x, axis % x.ndim) == 1 for x in arrays) or control.differentiating():
         return in_blocks(*arrays)
     return shards.locally(lambda *own: lax.psum(in_blocks(*own), shards.ROWS), *arrays, axis=axis)
 

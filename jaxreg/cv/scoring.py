@@ -253,7 +253,7 @@ def _mse_from_moments(trained: Trained, size: Array, intercept: bool) -> tuple[A
 def _as_on_one_device(data: Data, chunk: Chunk, size: int, eta: Array) -> tuple[Array, ...]:
     """`eta`, weights and index in `size` rows. Several devices have each padded theirs to that."""
     columns = eta, chunk.weights, chunk.index
-    if shards.count(data.X) == 1:
+    if data.n_devices == 1:
         return columns
     columns, position = shards.whole((columns, chunk.position), data.X)
     first = jnp.argsort(position)[:size]

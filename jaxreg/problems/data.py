@@ -39,6 +39,10 @@ class Data:
             return Data(Packed.rows_of(X), y, weights, size, X)
         return Data(X, y, weights, size)
 
+    @property
+    def n_devices(self) -> int:
+        return shards.count(self.X, 0)
+
     def locally(self, function: Callable[["Data"], T], out_axis: int | None = None) -> T:
         """`function` of each device's own rows, as in `shards.locally`."""
 
@@ -92,7 +96,7 @@ class Rows:
         No row leaves its device: each adds `size` of its own, after skipping `first - start`.
         """
         size = size or self._chunk_size(data)
-        if shards.count(data.X) > 1:
+        if data.n_devices > 1:
             return data.locally(lambda own: self._own_chunk(own, first - self.start, size), 0)
         position = first + jnp.arange(size, dtype=jnp.int32)
         if (
@@ -151,7 +155,7 @@ class Rows:
         start, stop = jnp.asarray(self.start, jnp.int32), self.stop
         if control.differentiating():
             return update(initial, start)
-        if shards.count(data.X) > 1:
+        if data.n_devices > 1:
             stop = start + data.locally(lambda own: lax.pmax(self.within(own)[0].stop, shards.ROWS))
         return lax.while_loop(lambda carry: carry[0] < stop, step, (start, initial))[1]
 
@@ -159,9 +163,8 @@ class Rows:
         """The size of equal chunks that cover the typical number of rows with little padding."""
         if control.differentiating():
             return data.y.shape[0] if self.most is None else self.most
-        p, n_devices = data.X.shape[1], shards.count(data.X)
-        typical = self._typical_share(n_devices)
-        in_cache = 1024 if n_devices == 1 else 4096  # devices wait for each other at every chunk
+        p, typical = data.X.shape[1], self._typical_share(data.n_devices)
+        in_cache = 1024 if data.n_devices == 1 else 4096  # devices wait for each other every chunk
         most = min(2**21 // p, in_cache) if control.on_cpu() else control.room() // p
         most = most if data.sparse is None else 8192
         if is_symbolic(typical):

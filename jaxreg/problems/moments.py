@@ -67,7 +67,7 @@ def _square(root: CentredMoments) -> CentredMoments:
 
 
 def moments_of(data: Data, rows: Rows) -> CentredMoments:
-    gather = _by_chunks if shards.count(data.X) == 1 else _by_devices
+    gather = _by_chunks if data.n_devices == 1 else _by_devices
     moments = control.constant(lambda: gather(data, rows))
     if not control.differentiating():
         return moments
@@ -200,7 +200,7 @@ class SharedMoments:
 
 def moments_by_block(data: Data, blocks: Rows) -> CentredMoments:
     """For `blocks` whose `start` and `stop` are vectors."""
-    if shards.count(data.X) > 1 and not control.differentiating():
+    if data.n_devices > 1 and not control.differentiating():
         return _by_devices(data, blocks)
     return _map_blocks(functools.partial(moments_of, data), blocks)
 
