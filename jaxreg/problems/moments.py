@@ -115,7 +115,7 @@ def _by_devices(data: Data, rows: Rows) -> CentredMoments:
 
         if jnp.ndim(rows.start) == 0:
             return _pool_devices(alone(rows))
-        return jax.vmap(_pool_devices)(_map_blocks(alone, rows))
+        return control.in_lockstep(_pool_devices)(_map_blocks(alone, rows))
 
     return data.locally(of_own)
 
