@@ -7,6 +7,7 @@ fitted arrays are the lambdas, coef and intercept of its fits to all rows of the
 import os
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -130,7 +131,7 @@ def statgpu(data: Arrays, *, family: str, cv: bool) -> Call:
     os.environ["STATGPU_LASSO_CV_CACHE_SIZE"] = "0"  # or a second call would look its answer up
     from statgpu.linear_model import LassoCV, PenalizedGLM_CV
 
-    def make(alphas: np.ndarray, l1_ratio: float, cv):
+    def make(alphas: np.ndarray, l1_ratio: float, cv: Any) -> object:
         options = {"cv": cv.get_n_splits(), "cv_splits": list(cv.split())}
         if family == "gaussian":
             return LassoCV(alphas, **options)

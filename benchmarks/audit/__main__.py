@@ -7,6 +7,7 @@ import argparse
 import collections
 import fnmatch
 import sys
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -24,7 +25,9 @@ def _size(size: float) -> str:
     return f"{size / 1e9:.2f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
 
 
-def _against(figure: float | None, budget: float | None, show=lambda x: f"{x:,}") -> list[str]:
+def _against(
+    figure: float | None, budget: float | None, show: Callable = "{:,}".format
+) -> list[str]:
     text = ABSENT if figure is None else show(figure)
     if budget is None:
         return [text, ""]

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,10 +16,11 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from benchmarks.audit import control_flow
 from benchmarks.audit.control_flow import Counts
-from jaxreg._core import control
+from jaxreg._core import chunks, control
 
 # Measured on an H100, with other code than jaxreg's.
 TRIP_SECONDS, FIXED_TURN_SECONDS = 26e-6, 6e-6
+_CHUNKS = "chunks of "
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,22 +77,39 @@ def count(function: Callable[..., Any], args: Sequence[Any], batch: int | None =
 def _trace(function: Callable[..., Any], args: Sequence[Any]) -> tuple[ClosedJaxpr, Any]:
     jax.clear_caches()  # which cannot tell a CPU's code from an accelerator's
     try:
-        with mock.patch.object(control, "on_cpu", lambda: False):
+        with (
+            mock.patch.object(control, "on_cpu", lambda: False),
+            mock.patch.object(chunks, "loop", partial(_named_chunks, chunks.loop)),
+        ):
             return jax.make_jaxpr(function, return_shape=True)(*args)
     finally:
         jax.clear_caches()
 
 
+def _named_chunks(loop: Callable, member: Callable, batch: list, axes: list, most: int) -> list:
+    """Give a loop over chunks a scope: traced in a batching rule, it loses its line of source."""
+    size = batch[0].shape[axes[0]]
+    with jax.named_scope(f"{_CHUNKS}{size}") if size > most else contextlib.nullcontext():
+        return loop(member, batch, axes, most)
+
+
 def _in_every_chunk(found: Counts, few: ClosedJaxpr, whole: ClosedJaxpr) -> Counts:
-    """Carry counts over to a program that has the same loops, perhaps in a loop over chunks."""
-    remaining, counts, n_chunks = list(control_flow.find(few)), {}, {}
-    for name, eqn in control_flow.find(whole):
-        repeats = math.prod(n for outer, n in n_chunks.items() if name.startswith(f"{outer}_"))
-        if "_core/chunks.py" in _source(eqn):
-            n_chunks[name] = eqn.params["length"]
-            counts[name] = repeats * np.array([1, n_chunks[name]])
-        elif remaining and _source(remaining[0][1]) == _source(eqn):
+    """Carry counts over to a program that has the same loops, some within loops over chunks."""
+    remaining, eqns = list(control_flow.find(few)), dict(control_flow.find(whole))
+    counts, added = {}, set()
+    for name, eqn in eqns.items():
+        around = [outer for outer in counts if name.startswith(f"{outer}_")]
+        if remaining and _source(remaining[0][1]) == _source(eqn):
+            repeats = math.prod(eqns[outer].params["length"] for outer in added & {*around})
             counts[name] = repeats * found[remaining.pop(0)[0]]
+        elif _CHUNKS in _source(eqn):
+            entries = 1
+            if around:  # as often as the branch or the body that holds it
+                outer = around[-1]
+                branch = int(name.removeprefix(f"{outer}_").split("_")[0])
+                entries = counts[outer][branch if eqns[outer].primitive.name == "cond" else 1]
+            counts[name] = entries * np.array([1, eqn.params["length"]])
+            added.add(name)
         else:
             raise ValueError(f"The whole batch has other loops than these few: {_source(eqn)}.")
     if remaining:
@@ -109,6 +128,8 @@ def _site(eqn: JaxprEqn, counts: list[int]) -> Site:
 
 def _source(eqn: JaxprEqn) -> str:
     """The line that asked for the loop, which is neither in JAX nor in the helpers of `control`."""
+    if scope := re.search(rf"{_CHUNKS}\d+", str(eqn.source_info.name_stack)):
+        return f"{eqn.primitive.name} over {scope[0]}"
     helpers = (str(Path(jax.__file__).parent) + "/", control.__file__, contextlib.__file__)
     traceback = eqn.source_info.traceback
     for frame in traceback.frames if traceback else []:
