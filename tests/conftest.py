@@ -11,6 +11,12 @@ jax.config.update("jax_enable_x64", True)
 
 def pytest_addoption(parser):
     parser.addoption("--all-cases", action="store_true", help="run every case of the sampled tests")
+    parser.addoption("--lockstep", action="store_true", help="run the code that accelerators get")
+
+
+def pytest_configure(config):
+    if config.getoption("--lockstep"):
+        control.on_cpu = lambda: False
 
 
 def pytest_collection_modifyitems(config, items):

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-SOLVERS = ["active_set", "coordinate", "proximal_gradient"]
+FIRST_ORDER = ["coordinate", "proximal_gradient"]
+SOLVERS = ["active_set", "newton", *FIRST_ORDER]
 
 
 def regression(n, p, seed=0):

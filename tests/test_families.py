@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from family_optimality import family_violation
-from problems import awkward_design, random_options, response_for
+from problems import FIRST_ORDER, awkward_design, random_options, response_for
 
 import jaxreg
 
@@ -45,13 +45,15 @@ def fit_and_check(name, seed, n, p, *, awkward, l1_ratio=0.8, bounded=True, **se
     return fit
 
 
+@pytest.mark.parametrize("solver", ["auto", "newton"])
 @pytest.mark.parametrize("name", FAMILIES)
 @pytest.mark.slow
-@pytest.mark.sampled("binomial", "poisson", "cox", "multinomial")
-def test_default_solver_on_awkward_designs(name):
+@pytest.mark.sampled("binomial-auto", "poisson-auto", "cox-*", "multinomial-*", "mgaussian-newton")
+def test_default_solvers_on_awkward_designs(name, solver):
     for seed in range(12):
-        fit_and_check(name, seed, 40, 12, awkward=True, l1_ratio=[0.5, 0.999][seed % 2])
-    check_invariance(name)
+        l1_ratio = [0.5, 0.999][seed % 2]
+        fit_and_check(name, seed, 40, 12, awkward=True, l1_ratio=l1_ratio, solver=solver)
+    check_invariance(name, solver=solver)
 
 
 def check_invariance(name, **settings):
@@ -87,7 +89,7 @@ def check_invariance(name, **settings):
     )
 
 
-@pytest.mark.parametrize("solver", ["coordinate", "proximal_gradient"])
+@pytest.mark.parametrize("solver", FIRST_ORDER)
 @pytest.mark.parametrize("name", ["poisson", "multinomial", "grouped multinomial"])
 @pytest.mark.slow
 @pytest.mark.sampled("poisson*")

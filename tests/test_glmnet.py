@@ -69,7 +69,7 @@ def test_automatic_grid(name):
 )
 @pytest.mark.slow
 @pytest.mark.sampled("tall-net*")
-def test_first_order_solvers(name, solver):
+def test_other_solvers(name, solver):
     case, lambdas = cases()[name], STORED[f"{name}/lambdas"]
     fit = jaxreg.elastic_net(
         case.X, case.y, lambdas, glmnet_scaling=True, solver=solver, **case.options
@@ -104,23 +104,30 @@ def assert_scores_match(cv, name, measure):
     assert_path_matches(cv.path, name)
 
 
+@pytest.mark.parametrize("solver", ["auto", "newton"])
 @pytest.mark.parametrize(
     "name", [name for name, case in family_cases().items() if not case.measures]
 )
-@pytest.mark.sampled("binomial-plain", "grouped-plain", "efron-plain", "mgaussian-plain")
-def test_family_path(name):
+@pytest.mark.sampled(
+    "binomial-plain-auto", "grouped-plain-*", "efron-plain-auto", "mgaussian-plain-auto"
+)
+def test_family_path(name, solver):
     case = family_cases()[name]
-    fit = jaxreg.elastic_net(case.X, case.y, glmnet_scaling=True, **case.options)
+    fit = jaxreg.elastic_net(case.X, case.y, glmnet_scaling=True, solver=solver, **case.options)
     np.testing.assert_allclose(fit.lambdas, STORED[f"{name}/lambdas"], rtol=1e-6)
     assert_path_matches(fit, name)
 
 
+@pytest.mark.parametrize("solver", ["auto", "newton"])
 @pytest.mark.parametrize(
     "name, measure", [(name, m) for name, case in family_cases().items() for m in case.measures]
 )
 @pytest.mark.slow
-@pytest.mark.sampled("binomial*auc", "multinomial*class", "breslow*", "poisson*deviance")
-def test_family_cross_validation(name, measure):
+@pytest.mark.sampled(
+    "binomial*auc-auto", "multinomial*class-auto", "breslow*-auto", "poisson*deviance-*"
+)
+def test_family_cross_validation(name, measure, solver):
     case, lambdas = family_cases()[name], STORED[f"{name}/lambdas"]
     options = case.options | {"folds": case.folds, "measure": measure, "glmnet_scaling": True}
-    assert_scores_match(jaxreg.elastic_net_cv(case.X, case.y, lambdas, **options), name, measure)
+    cv = jaxreg.elastic_net_cv(case.X, case.y, lambdas, solver=solver, **options)
+    assert_scores_match(cv, name, measure)

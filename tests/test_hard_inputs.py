@@ -11,12 +11,16 @@ import jaxreg
 
 N, P = 60, 8
 LAMBDAS = np.array([0.5, 0.05, 0.005])
-each_model = pytest.mark.parametrize("l1_ratio", [1.0, 0.5, 0.0])
+each_model = pytest.mark.parametrize(
+    "l1_ratio, solver", [(1.0, "auto"), (0.5, "auto"), (0.0, "auto"), (1.0, "newton")]
+)
 
 
-def fit(X, y, l1_ratio, lambdas=LAMBDAS, **options):
+def fit(X, y, l1_ratio, solver, lambdas=LAMBDAS, **options):
     neutral = {"weights": np.ones(len(y)), "penalty_factor": np.ones(X.shape[1])}
-    return jaxreg.elastic_net(X, y, lambdas, l1_ratio=l1_ratio, **(neutral | options))
+    return jaxreg.elastic_net(
+        X, y, lambdas, l1_ratio=l1_ratio, solver=solver, **(neutral | options)
+    )
 
 
 def least_squares(X, y):
@@ -25,43 +29,45 @@ def least_squares(X, y):
 
 @each_model
 @pytest.mark.slow
-def test_constant_column_under_weights(l1_ratio):
+def test_constant_column_under_weights(l1_ratio, solver):
     X, y = regression(N, P)
     weights = np.r_[0, 0, np.linspace(0.1, 2, N - 2)]
-    without = fit(X, y, l1_ratio, weights=weights, penalty_factor=np.r_[np.inf, np.ones(P - 1)])
+    without = fit(
+        X, y, l1_ratio, solver, weights=weights, penalty_factor=np.r_[np.inf, np.ones(P - 1)]
+    )
     X[2:, 0] = 0.1
-    constant = fit(X, y, l1_ratio, weights=weights)
+    constant = fit(X, y, l1_ratio, solver, weights=weights)
     assert not constant.coef[:, 0].any()
     np.testing.assert_allclose(constant.coef, without.coef, atol=1e-7)
 
 
 @each_model
-def test_units_and_origins_change_no_prediction(l1_ratio):
+def test_units_and_origins_change_no_prediction(l1_ratio, solver):
     X, y = regression(N, P)
     moved = (X + np.r_[1e8, np.zeros(P - 1)]) * np.logspace(-200, 200, P)
-    expected = fit(X, y, l1_ratio).predict(X)
-    np.testing.assert_allclose(fit(moved, y, l1_ratio).predict(moved), expected, atol=1e-5)
+    expected = fit(X, y, l1_ratio, solver).predict(X)
+    np.testing.assert_allclose(fit(moved, y, l1_ratio, solver).predict(moved), expected, atol=1e-5)
 
 
 @each_model
 @pytest.mark.parametrize("gap", [0, 1e-13, 1e-10, 1e-8, 1e-6, 1e-4])
-def test_duplicated_and_nearly_duplicated_columns(l1_ratio, gap):
+def test_duplicated_and_nearly_duplicated_columns(l1_ratio, solver, gap):
     X, y = regression(N, P)
     rng = np.random.default_rng(1)
     X[:, 4:6] = X[:, :2] + gap * rng.normal(size=(N, 2))
     X[:, 6:] = np.eye(2)[rng.integers(2, size=N)]
-    result = fit(X, y, l1_ratio, np.array([0.1, 1e-3, 1e-6]))
+    result = fit(X, y, l1_ratio, solver, np.array([0.1, 1e-3, 1e-6]))
     assert kkt_violation(X, y, result, l1_ratio=l1_ratio).max() <= 1e-6
 
 
 @each_model
 @pytest.mark.slow
-@pytest.mark.sampled("0.5")
-def test_integer_weights_are_repeated_rows_and_zero_is_absent(l1_ratio):
+@pytest.mark.sampled("0.5-auto")
+def test_integer_weights_are_repeated_rows_and_zero_is_absent(l1_ratio, solver):
     X, y = regression(12, 16)  # wide only until the rows are repeated
     counts = np.array([0, 1, 2, 3] * 3)
     X[0] = 1e300
-    options = {"l1_ratio": l1_ratio, "n_lambdas": 8}
+    options = {"l1_ratio": l1_ratio, "solver": solver, "n_lambdas": 8}
     weighted = jaxreg.elastic_net(X, y, weights=counts, **options)
     repeated = jaxreg.elastic_net(X.repeat(counts, 0), y.repeat(counts), **options)
     np.testing.assert_allclose(weighted.lambdas, repeated.lambdas, rtol=1e-12)
@@ -71,7 +77,9 @@ def test_integer_weights_are_repeated_rows_and_zero_is_absent(l1_ratio):
 def test_lambda_max_uses_offset_weights_and_unpenalised_columns():
     X, y = regression(N, P)
     weights, offset = np.linspace(0.1, 2, N), np.sin(np.arange(N))
-    result = fit(X, y, 1.0, None, weights=weights, offset=offset, penalty_factor=[0] + [1] * 7)
+    result = fit(
+        X, y, 1.0, "auto", None, weights=weights, offset=offset, penalty_factor=[0] + [1] * 7
+    )
     null = np.polyfit(X[:, 0], y - offset, 1, w=np.sqrt(weights))
     score = (y - offset - np.polyval(null, X[:, 0])) * weights @ X / weights.sum()
     sd = np.sqrt(np.cov(X.T, aweights=weights, bias=True).diagonal())
@@ -81,47 +89,47 @@ def test_lambda_max_uses_offset_weights_and_unpenalised_columns():
 
 
 @each_model
-def test_penalty_factors_of_zero_and_infinity(l1_ratio):
+def test_penalty_factors_of_zero_and_infinity(l1_ratio, solver):
     X, y = regression(N, P)
-    unpenalised = fit(X, y, l1_ratio, penalty_factor=np.zeros(P))
+    unpenalised = fit(X, y, l1_ratio, solver, penalty_factor=np.zeros(P))
     np.testing.assert_allclose(unpenalised.coef, np.tile(least_squares(X, y), (3, 1)), atol=1e-8)
     factors = np.r_[0, 1, np.inf, np.ones(P - 3)]
-    mixed = fit(X, y, l1_ratio, np.array([1e12, 1, 0]), penalty_factor=factors)
+    mixed = fit(X, y, l1_ratio, solver, np.array([1e12, 1, 0]), penalty_factor=factors)
     assert not mixed.coef[:, 2].any()
     np.testing.assert_allclose(mixed.coef[0, :2], [least_squares(X[:, :1], y)[0], 0], atol=1e-7)
 
 
 @each_model
-def test_zero_tiny_and_unsorted_lambdas(l1_ratio):
+def test_zero_tiny_and_unsorted_lambdas(l1_ratio, solver):
     X, y = regression(N, P)
-    result = fit(X, y, l1_ratio, np.array([1e-9, 0.3, 0]))
+    result = fit(X, y, l1_ratio, solver, np.array([1e-9, 0.3, 0]))
     assert result.lambdas.tolist() == [1e-9, 0.3, 0]
     np.testing.assert_allclose(result.coef[2], least_squares(X, y), atol=1e-10)
     np.testing.assert_allclose(result.coef[0], least_squares(X, y), atol=1e-7)
     assert kkt_violation(X, y, result, l1_ratio=l1_ratio).max() <= 1e-6
 
 
-@pytest.mark.parametrize("p", [45, 300])
-def test_lambda_zero_interpolates_wide_data(p):
+@pytest.mark.parametrize("p, solver", [(45, "auto"), (300, "auto"), (45, "newton")])
+def test_lambda_zero_interpolates_wide_data(p, solver):
     X, y = regression(20, p)
-    np.testing.assert_allclose(jaxreg.lasso(X, y, 0).predict(X), y, atol=1e-9)
+    np.testing.assert_allclose(jaxreg.lasso(X, y, 0, solver=solver).predict(X), y, atol=1e-9)
 
 
 @each_model
-def test_nothing_to_explain(l1_ratio):
+def test_nothing_to_explain(l1_ratio, solver):
     X, y = regression(N, P)
     orthogonal = y - (X - X.mean(0)) @ least_squares(X, y)
     for response in (np.full(N, 0.7), orthogonal):
-        cv = jaxreg.elastic_net_cv(X, response, l1_ratio=l1_ratio, n_lambdas=5)
+        cv = jaxreg.elastic_net_cv(X, response, l1_ratio=l1_ratio, solver=solver, n_lambdas=5)
         assert not cv.status.any() and (cv.lambdas > 0).all() and np.isfinite(cv.mean).all()
         np.testing.assert_allclose(cv.predict(X), response.mean())
         np.testing.assert_allclose(cv.path.dev_ratio, 0, atol=1e-12)
 
 
 @each_model
-def test_one_predictor_and_two_rows(l1_ratio):
+def test_one_predictor_and_two_rows(l1_ratio, solver):
     X, y = np.array([[1.0], [3.0]]), np.array([0.0, 4.0])
-    cv = jaxreg.elastic_net_cv(X, y, [1.0], l1_ratio=l1_ratio, folds=2)
+    cv = jaxreg.elastic_net_cv(X, y, [1.0], l1_ratio=l1_ratio, solver=solver, folds=2)
     np.testing.assert_allclose(cv.path.coef, (2 - l1_ratio) / (1 + (1 - l1_ratio) / 2))
     np.testing.assert_allclose(cv.mean, 16)
 

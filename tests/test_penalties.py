@@ -85,11 +85,12 @@ def test_mcp_is_the_firm_threshold_on_orthogonal_columns():
         ((30, 250), "gaussian", "auto"),
         ((80, 12), "gaussian", "coordinate"),
         ((80, 12), "gaussian", "proximal_gradient"),
+        ((80, 12), "gaussian", "newton"),
         ((300, 12), "binomial", "auto"),
     ],
-    ids=["tall", "wide", "coordinate", "gradient", "binomial"],
+    ids=["tall", "wide", "coordinate", "gradient", "newton", "binomial"],
 )
-@pytest.mark.sampled("tall")
+@pytest.mark.sampled("tall", "newton")
 def test_mcp_is_stationary(shape, family, solver):
     X, y = regression(*shape)
     y, mean = (y, lambda eta: eta) if family == "gaussian" else (1.0 * (y > 2), jax.nn.sigmoid)
@@ -104,8 +105,13 @@ def test_mcp_is_stationary(shape, family, solver):
 
 @pytest.mark.parametrize(
     "shape, standardize, solver",
-    [((80, 12), False, "auto"), ((30, 252), True, "auto"), ((80, 12), True, "proximal_gradient")],
-    ids=["tall", "wide", "gradient"],
+    [
+        ((80, 12), False, "auto"),
+        ((30, 252), True, "auto"),
+        ((80, 12), True, "proximal_gradient"),
+        ((80, 12), False, "newton"),
+    ],
+    ids=["tall", "wide", "gradient", "newton"],
 )
 @pytest.mark.sampled("tall")
 def test_the_group_lasso_is_optimal(shape, standardize, solver):

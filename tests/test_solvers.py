@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 from optimality import kkt_violation
-from problems import SOLVERS, awkward_design, random_options, regression
+from problems import FIRST_ORDER, SOLVERS, awkward_design, random_options, regression
 
 import jaxreg
 from jaxreg import Status
@@ -23,28 +23,30 @@ def awkward_fits(n, p, dtype, count, **settings):
         yield fit, kkt_violation(X, y, fit, **options, **rules)
 
 
+@pytest.mark.parametrize("solver", ["auto", "newton"])
 @pytest.mark.parametrize("n, p", [(40, 12), (30, 45), (20, 300)])
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.5, 0.0])
 @pytest.mark.slow
-@pytest.mark.sampled("*40-12", "*20-300")
-def test_default_solver_converges_on_awkward_designs(n, p, l1_ratio):
-    for fit, violation in awkward_fits(n, p, np.float64, 40, l1_ratio=l1_ratio):
+@pytest.mark.sampled("*40-12-auto", "*20-300-auto", "1.0-30-45-newton")
+def test_default_solvers_converge_on_awkward_designs(n, p, l1_ratio, solver):
+    for fit, violation in awkward_fits(n, p, np.float64, 40, l1_ratio=l1_ratio, solver=solver):
         assert not fit.status.any()
         assert violation.max() <= 1e-6
 
 
+@pytest.mark.parametrize("solver", ["auto", "newton"])
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
 @pytest.mark.slow
-@pytest.mark.sampled("1.0")
-def test_float32_converges_on_awkward_designs(l1_ratio):
+@pytest.mark.sampled("1.0-*")
+def test_float32_converges_on_awkward_designs(l1_ratio, solver):
     for fit, violation in awkward_fits(
-        40, 12, np.float32, 40, l1_ratio=l1_ratio, standardize=False
+        40, 12, np.float32, 40, l1_ratio=l1_ratio, solver=solver, standardize=False
     ):
         assert fit.coef.dtype == np.float32 and not fit.status.any()
         assert violation.max() <= 1e-4
 
 
-@pytest.mark.parametrize("solver", SOLVERS[1:])
+@pytest.mark.parametrize("solver", FIRST_ORDER)
 @pytest.mark.slow
 @pytest.mark.sampled()
 def test_first_order_status_is_honest_on_awkward_designs(solver):

@@ -149,6 +149,12 @@ def in_chunks(function: Callable[..., T], batched: Sequence[bool], *args: Any) -
     return chunks.map_within(budget(), member, batched, args)
 
 
+def most_together(function: Callable[..., Any], wanted: int, *args: Any) -> int:
+    """How many calls like `function(*args)` fit the `budget()`, when `wanted` advance together."""
+    jaxpr = jax.make_jaxpr(_traced_with(_lanes, lanes() * wanted, function))(*args).jaxpr
+    return chunks.most_within(budget(), jaxpr, jaxpr.invars)
+
+
 def bounded(function: F, most_bytes: int = _MOST_BYTES) -> F:
     """Keep the memory of `vmap(function)` from growing with the batch, however deeply nested.
 

@@ -39,7 +39,7 @@ from jaxreg.solvers.proximal_gradient import ProximalGradient
 T = TypeVar("T")
 U = TypeVar("U")
 
-_LARGEST_BATCH = 16  # of splits that are solved together
+_MOST_ON_CPU, _MOST_ON_ACCELERATOR = 16, 256  # splits that are solved together
 _AXIS = "jaxreg splits"
 _LEAST_SHARE = 1 / 16  # of a column's scatter that must remain for subtraction to be accurate
 
@@ -160,6 +160,17 @@ def fold_loop(
     return lax.scan(step, start, indices)[0]
 
 
+def _equal_batches(splits: Splits, most: int) -> int:
+    count = len(splits.test) + 1
+    return -(-count // -(-count // most))
+
+
+def _as_many_as_fit(splits: Splits, fit: Callable[[Array], Any]) -> int:
+    """How many splits an accelerator is to `fit` together."""
+    wanted = _equal_batches(splits, _MOST_ON_ACCELERATOR)
+    return _equal_batches(splits, min(control.most_together(fit, wanted, jnp.int32(0)), wanted))
+
+
 def _train(trainer: Trainer, learn: Learner[T], split: Array) -> tuple[T, tuple[Trained, Array]]:
     objective, weight, moments, test_moments = trainer(split)
     coef, status, result = learn(objective, split)
@@ -193,18 +204,19 @@ def validate(
     train = jax.jit(lambda split: _train(trainer, learn, split))
     result, (trained, _) = jax.tree.map(jnp.zeros_like, train.eval_shape(jnp.int32(0)))
     start = result, no_scores(spec, plan, trained.coef[:, 0])
-    result, scores = fold_loop(plan.splits, train, _scorer(spec, data, plan, True), start)
+    in_turn = control.on_cpu() or control.differentiating()
+    batch = 1 if in_turn else _as_many_as_fit(plan.splits, train)
+    result, scores = fold_loop(plan.splits, train, _scorer(spec, data, plan, True), start, batch)
     return summarise(spec, data, plan, scores, status), result
 
 
-def _batch_size(spec: PathSpec, splits: Splits) -> int:
-    """Splits that advance together share each pass over X, or fill an accelerator."""
-    if spec.traits.is_wide or (control.on_cpu() and spec.family.quadratic):
-        return 1
-    if isinstance(spec.method, ProximalGradient) and not spec.family.quadratic:
-        return 1  # it has a batch of its own, of all lambdas
-    count = len(splits.test) + 1
-    return -(-count // -(-count // _LARGEST_BATCH))
+def _batch_size(spec: PathSpec, splits: Splits, fit: Callable[[Array], Any]) -> int:
+    """On a CPU, splits advance together only to share each pass over X."""
+    if not control.on_cpu():
+        return _as_many_as_fit(splits, fit)
+    # Proximal gradient has a batch of its own, of all lambdas.
+    is_alone = spec.family.quadratic or isinstance(spec.method, ProximalGradient)
+    return 1 if is_alone or spec.traits.is_wide else _equal_batches(splits, _MOST_ON_CPU)
 
 
 def _splits_may_be_worse(spec: PathSpec) -> bool:
@@ -217,13 +229,15 @@ def by_refitting(
     spec: PathSpec, data: Data, plan: Plan, splits: Splits
 ) -> tuple[Objective, Grid, driver.PathFit, FoldScores]:
     """The objective, grid and path of all rows, and the scores of each split's path."""
-    trainer, batch = make_trainer(spec, data, splits), _batch_size(spec, splits)
+    trainer = make_trainer(spec, data, splits)
     whole = trainer(splits.count).objective
     grid = driver.make_grid(spec, whole)
     lambdas = grid.lambdas
 
-    def learn(objective: Objective, split: Array) -> tuple[Array, Array, driver.PathFit]:
-        if batch > 1:
+    def learn(
+        together: bool, objective: Objective, split: Array
+    ) -> tuple[Array, Array, driver.PathFit]:
+        if together and not spec.traits.is_wide:  # where each has a working set of its own
             objective = objective._replace(problem=side_by_side(objective.problem, _AXIS))
         if objective.start is not None and not spec.penalty.convex:
             # A start that has seen the held-out rows could steer which stationary point is found.
@@ -232,14 +246,16 @@ def by_refitting(
         fit = driver.solve(spec, objective, lambdas, check)._replace(spectrum=None)
         return fit.solution.coef, solver_status(spec, fit.solution), fit
 
+    def train(together: bool) -> Callable[[Array], Any]:
+        return functools.partial(_train, trainer, functools.partial(learn, together))
+
     def solve(update: Callable[[U, Array, Any], U], start: U) -> tuple[driver.PathFit, U]:
         effective_df = lambdas if driver.is_closed_form(spec) else None
         gcv = lambdas if driver.may_interpolate(spec) else None
         empty = Solution.empty(lambdas, whole.penalty.zeros())
         fit = driver.PathFit(empty, effective_df, None, gcv)
-        return fold_loop(
-            splits, functools.partial(_train, trainer, learn), update, (fit, start), batch
-        )
+        batch = _batch_size(spec, splits, train(False))
+        return fold_loop(splits, train(batch > 1), update, (fit, start), batch)
 
     add, scores = _scorer(spec, data, plan), no_scores(spec, plan, lambdas)
     if not control.differentiating():

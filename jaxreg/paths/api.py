@@ -87,8 +87,8 @@ def fit_path(
             does.
         start: A warm start for the largest lambda: one fit, such as `path.at(0)`, or (p[, outputs])
             coefficients. One whose objective is worse than the null model's is ignored.
-        solver: "auto", "active_set", "coordinate" or "proximal_gradient", or a `Solver` of
-            `jaxreg.solvers`. Under a convex penalty all reach one optimum.
+        solver: "auto", "active_set", "newton", "coordinate" or "proximal_gradient", or a `Solver`
+            of `jaxreg.solvers`. Under a convex penalty all reach one optimum.
         tol: The largest `kkt` that counts as converged. The default depends on dtype and solver.
         max_iter: The most steps that the solver may take at one lambda.
 

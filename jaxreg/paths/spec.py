@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.core import min_dim
 
-from jaxreg._core import inputs, sparse
+from jaxreg._core import control, inputs, sparse
 from jaxreg._core.inputs import ArrayLike
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.sparse import SparseMatrix
@@ -115,6 +115,7 @@ class PathSpec:
             form=self.form,
             convex=self.penalty.convex,
             blocks=by_column if self.groups is None else "groups",  # type: ignore[arg-type]
+            accelerator=not control.on_cpu(),
             named_solver=self.solver != "auto",
             n_kept=n_kept,
         )

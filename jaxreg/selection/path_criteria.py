@@ -45,6 +45,7 @@ from jaxreg.selection.criteria import (
     n_intercepts,
     response_unit,
 )
+from jaxreg.solvers.active_set import ActiveSet, Homotopy
 from jaxreg.solvers.base import Solver
 
 
@@ -93,7 +94,7 @@ def _degrees_of_freedom(spec: PathSpec, objective: Objective, lambdas: Array, co
     """(k,) without the intercept."""
     problem, penalty = objective.problem, objective.penalty
     explicit = n_intercepts(spec) * objective.scaling.explicit_intercept
-    if spec.form == "l1" and spec.outputs == 1 and spec.solver in ("auto", "active_set"):
+    if spec.form == "l1" and spec.outputs == 1 and isinstance(spec.method, Homotopy | ActiveSet):
         # Pivoting never brings in a column that the others span.
         return (
             by_column(objective, penalty.free(coef, lambdas) & (coef != 0))

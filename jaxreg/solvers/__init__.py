@@ -6,6 +6,7 @@ from jaxreg.solvers.base import Solution, Solver, Tolerance
 from jaxreg.solvers.block_newton import BlockNewton
 from jaxreg.solvers.closed_form import ClosedForm
 from jaxreg.solvers.coordinate import CoordinateDescent
+from jaxreg.solvers.newton import Newton
 from jaxreg.solvers.proximal_gradient import ProximalGradient
 from jaxreg.solvers.traits import Traits
 
@@ -15,6 +16,7 @@ __all__ = [
     "ClosedForm",
     "CoordinateDescent",
     "Homotopy",
+    "Newton",
     "ProximalGradient",
     "Solution",
     "Solver",

@@ -1,4 +1,4 @@
-"""The choice of a solver, from shapes and flags alone. A new one is added to `_AUTO`."""
+"""The choice of a solver, from shapes and flags alone. A new one joins a device's list."""
 
 from typing import Any
 
@@ -9,16 +9,19 @@ from jaxreg.solvers.block_newton import BlockNewton
 from jaxreg.solvers.closed_form import ClosedForm
 from jaxreg.solvers.coordinate import CoordinateDescent
 from jaxreg.solvers.dual_newton import DualNewton
+from jaxreg.solvers.newton import Newton
 from jaxreg.solvers.proximal_gradient import ProximalGradient
 from jaxreg.solvers.row_space import RowSpace
 from jaxreg.solvers.traits import Traits
 from jaxreg.solvers.working_set import WorkingSet
 
-_ITERATIVE = (ActiveSet(), BlockNewton(), CoordinateDescent(), ProximalGradient())
-_AUTO = (ClosedForm(), Homotopy(), *_ITERATIVE)
+_ON_CPU = (ActiveSet(), BlockNewton(), CoordinateDescent(), ProximalGradient())
+# Sweeps over the coordinates would be hundreds of thousands of sequential steps.
+_ON_ACCELERATOR = (Newton(), ActiveSet(), ProximalGradient())
 _BY_NAME: dict[str, tuple[Solver, ...]] = {
-    "auto": _AUTO,
+    "auto": (ClosedForm(), Homotopy()),  # and then the iterative ones
     "active_set": (Homotopy(), ActiveSet(), BlockNewton()),
+    "newton": (Newton(),),
     "coordinate": (CoordinateDescent(),),
     "proximal_gradient": (ProximalGradient(),),
 }
@@ -34,6 +37,10 @@ def _candidates(wanted: str | Solver) -> tuple[Solver, ...]:
     return (wanted,) if isinstance(wanted, Solver) else _BY_NAME[wanted]
 
 
+def _iterative(traits: Traits) -> tuple[Solver, ...]:
+    return _ON_ACCELERATOR if traits.accelerator else _ON_CPU
+
+
 def is_first_order(wanted: str | Solver) -> bool:
     return _candidates(wanted)[0].first_order
 
@@ -45,7 +52,7 @@ def _first(candidates: tuple[Solver, ...], traits: Traits) -> Solver | None:
 
 def method(traits: Traits, wanted: str | Solver = "auto") -> Solver:
     """The first that runs and suits, or else the first that runs."""
-    candidates = _candidates(wanted)
+    candidates = _candidates(wanted) + (_iterative(traits) if wanted == "auto" else ())
     if (found := _first(candidates, traits)) is None:
         advice = "" if wanted == "auto" else " Use solver='auto'."
         raise ValueError(f"solver={wanted!r} {candidates[-1].refusal(traits)}.{advice}")
@@ -78,7 +85,7 @@ def choose(traits: Traits, wanted: str | Solver = "auto", fallback: bool = True)
 
 def for_null_model(traits: Traits, wanted: str | Solver) -> Solver:
     """For the unpenalised columns alone."""
-    solver = _first(_ITERATIVE, traits) or method(traits, wanted)
+    solver = _first(_iterative(traits), traits) or method(traits, wanted)
     is_whole = not traits.is_wide or solver.handles_wide
     return solver if is_whole else _on_working_sets(solver, traits)
 

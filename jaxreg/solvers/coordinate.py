@@ -5,7 +5,7 @@ Under a group penalty it updates a column's outputs together. For a loss that is
 descends on a quadratic model.
 """
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -13,21 +13,15 @@ from jax import Array, lax
 from jaxreg._core import control
 from jaxreg._core.native import native
 from jaxreg._core.numeric import entry, eps, matmul, with_entry
-from jaxreg._core.reductions import argmax_abs, total
+from jaxreg._core.reductions import total
 from jaxreg.penalties.scaled import ScaledPenalty
 from jaxreg.problems.forms import NarrowProblem
-from jaxreg.problems.least_squares import GramProblem
 from jaxreg.solvers.base import Solution, Solver, Tolerance
 from jaxreg.solvers.descent import Age, Iterate, descend, refresh
+from jaxreg.solvers.quadratic_model import Point, search
 from jaxreg.solvers.traits import Traits
 
 _SWEEPS = 8  # per step: between two extrapolations, and two KKT checks
-_LENGTHS = 6  # tried along an extrapolation, each half the one before
-
-
-class Point(NamedTuple):
-    coef: Array
-    score: Array  # of the quadratic model
 
 
 def _screen(penalty: ScaledPenalty, at: Iterate, width: int) -> tuple[Array, Array]:
@@ -88,27 +82,6 @@ def _extrapolate(history: Array) -> Array:
             triangle, weights, left_side=True, transpose_a=transpose
         )
     return matmul(weights[:, 0] / weights.sum(), history[1:] - history[-1])
-
-
-def search(hessian: Array, penalty: ScaledPenalty, at: Iterate, point: Point, move: Array) -> Point:
-    """The best of `point` and fractions of `move` from it, each stopped at kinks and bounds."""
-    coef, has_kink = point.coef, penalty.threshold(at.lam) > 0
-    inward = -penalty.inner(coef, move)
-    room = jnp.where(has_kink & (inward > 0), penalty.inner(coef, coef) / inward, jnp.inf)
-    lengths = jnp.append(0.5 ** jnp.arange(_LENGTHS, dtype=coef.dtype), jnp.minimum(room.min(), 1))
-    trials = jnp.clip(coef + lengths[:, None] * move, penalty.lower, penalty.upper)
-    trials = jnp.where(
-        (lengths[:, None] >= room) | (has_kink & (penalty.magnitude(coef) == 0)), 0, trials
-    )
-    moves = trials - coef
-    changes = GramProblem(hessian, coef).curve(moves) + at.damping * moves
-    gains = total(moves * (point.score - changes / 2)) - penalty.change(coef, trials, at.lam)
-    best = argmax_abs(jnp.where(gains > 0, gains, 0))
-    better = entry(gains, best) > 0
-    return Point(
-        jnp.where(better, entry(trials, best), coef),
-        jnp.where(better, point.score - entry(changes, best), point.score),
-    )
 
 
 class CoordinateDescent(Solver):

@@ -96,8 +96,16 @@ def descend(
     tolerance: Tolerance,
     max_iter: int,
     draft: Solution | None = None,
+    *,
+    in_step: bool = True,
 ) -> Solution:
-    """Solve every lambda, or those at which `draft` has not converged. `max_iter` is a default."""
+    """Solve every lambda, or those at which `draft` has not converged.
+
+    Args:
+        max_iter: A default.
+        in_step: Whether the members of a batch move to the next lambda together, so that they need
+            no scatters and can renew their Hessians together. Otherwise none waits for another.
+    """
     # Steps on the tangent of a concave cost converge only linearly.
     n_lambdas, most_steps = len(lambdas), tolerance.steps(max_iter * (1 if penalty.convex else 20))
     open_lambdas = jnp.ones(n_lambdas, bool) if draft is None else ~(draft.kkt <= tolerance.tol)
@@ -116,13 +124,13 @@ def descend(
         kkt = tolerance.relative(violation, coef, at.lam)
 
         old = Solution(*(entry(values, k) for values in state.solution))
-        settled = old.kkt <= tolerance.tol
+        settled = (old.kkt <= tolerance.tol) | (k == n_lambdas)
         diverging = state.diverging | (runs_off & ~settled & (kkt <= tolerance.tol))
         new = select(settled | (old.kkt < kkt), old, Solution(coef, kkt, diverging))
         solution = Solution(*map(with_entry, state.solution, (k, k, k), new))
 
-        # A batch moves on together, so that it needs no scatters and can share Hessians.
-        going = control.any_in_batch((new.kkt > tolerance.tol) & (at.steps + 1 < most_steps))
+        going = (new.kkt > tolerance.tol) & (at.steps + 1 < most_steps)
+        going = control.any_in_batch(going) if in_step else going & (k < n_lambdas)
         k, steps = jnp.where(going, k, next_open(k)), jnp.where(going, at.steps + 1, 0)
         progress = jnp.where((steps > 1) & (kkt > tolerance.tol), kkt / state.kkt, 0)
         progress = jnp.where(~taken & (kkt > tolerance.tol), jnp.inf, progress)

@@ -31,6 +31,7 @@ class Traits:
     convex: bool = True
     # What is penalised as one: a coefficient, a column's outputs, or a group of the user's.
     blocks: Literal["coefficients", "columns", "groups"] = "coefficients"
+    accelerator: bool = False  # whether the program is for one
     named_solver: bool = False  # whether the user chose one
     n_kept: int = 0  # the least penalised columns, which keep their own coordinates in `RowSpace`
     has_gram: bool = False  # whether a Gram matrix is at hand, however wide X is
