@@ -45,7 +45,7 @@ def a_fold_costs_its_own_rows(sharded):
 def a_whole_fold_is_scored_without_padding(sharded):
     def fold(X):
         data = Data.of(X, y, None)
-        chunk = Rows(SHUFFLED, 10, 60, 50, 50).chunk(data, jnp.int32(10), 50)
+        chunk = Rows(SHUFFLED, 10, 60, 50).chunk(data, jnp.int32(10), 50)
         return _as_on_one_device(data, chunk, 50, chunk.X[:, 0])
 
     expected = X[SHUFFLED[10:60], 0], np.full(50, 1 / N), SHUFFLED[10:60]

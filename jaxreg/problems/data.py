@@ -12,6 +12,7 @@ from jaxreg._core import control, shards
 from jaxreg._core.inputs import is_symbolic
 from jaxreg._core.numeric import present
 from jaxreg._core.pytree import pytree, static
+from jaxreg._core.reductions import total
 from jaxreg._core.sparse import Packed, SparseMatrix
 
 T = TypeVar("T")
@@ -122,21 +123,28 @@ class Rows:
         if self.order is None:
             positions = lowest + jnp.arange(n, dtype=jnp.int32)
             return Rows(None, 0, jnp.clip(self.stop - lowest, 0, n), typical), positions
-        window = self.start + jnp.arange(self.most or len(self.order), dtype=jnp.int32)
+        # A search of all of `order` is the same for every fold, so XLA can hoist it.
+        window = jnp.arange(self.most or len(self.order), dtype=jnp.int32)
+        window += self.start if len(window) < len(self.order) else 0
         index = _take(self.order, window) - lowest
-        is_own = (window < self.stop) & (index >= 0) & (index < n)
-        (found,) = jnp.nonzero(is_own, size=min(len(window), n))
+        is_own = (index >= 0) & (index < n)
+        (found,) = jnp.nonzero(is_own, size=len(window))
+        start, stop = (total(is_own & (window < end)) for end in (self.start, self.stop))
         order = jnp.clip(_take(index, found), 0, n - 1)
-        return Rows(order, 0, is_own.sum(dtype=jnp.int32), typical), _take(window, found)
+        return Rows(order, start, stop, typical), _take(window, found)
 
     def _own_chunk(self, own: Data, skipped: Array, size: int) -> Chunk:
         rows, positions = self.within(own)
-        chunk = rows.chunk(own, skipped, min(size, len(positions)))
+        chunk = rows.chunk(own, rows.start + skipped, min(size, len(positions), len(own.y)))
         index = chunk.index + len(own.y) * lax.axis_index(shards.ROWS)
         position = jnp.where(
             chunk.position < rows.stop, _take(positions, chunk.position), self.stop
         )
         return dataclasses.replace(chunk, index=index, position=position)
+
+    def _longest_share(self, own: Data) -> Array:
+        rows, _ = self.within(own)
+        return lax.pmax(rows.stop - rows.start, shards.ROWS)
 
     def _typical_share(self, n_devices: int) -> int:
         """`typical` for one of the devices, which shuffled rows do not fall on quite evenly."""
@@ -156,7 +164,7 @@ class Rows:
         if control.differentiating():
             return update(initial, start)
         if data.n_devices > 1:
-            stop = start + data.locally(lambda own: lax.pmax(self.within(own)[0].stop, shards.ROWS))
+            stop = start + data.locally(self._longest_share)
         return lax.while_loop(lambda carry: carry[0] < stop, step, (start, initial))[1]
 
     def _chunk_size(self, data: Data) -> int:
