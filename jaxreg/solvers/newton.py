@@ -30,7 +30,7 @@ from jaxreg.solvers.traits import MOST_IN_GROUPS, Traits
 _MAX_ITER = 300
 _PATIENCE = 8  # guesses in a row that may miss
 _SLACK = 0.25  # the share of the allowed violation that releases nothing
-_DAMPING = 0.01  # per unit of violation, which keeps the step on a singular active set short
+_FLAT = 0.01  # per unit of violation: less curvature counts as none, and careful steps add so much
 _JITTER = 32  # in eps
 
 # The rest follow from counts of steps and an H100's bandwidth and latencies, not from timings.
@@ -83,9 +83,10 @@ def _step(
     hessian = problem.hessian(at.coef, own)
     if penalty.outputs > 1 and not problem.quadratic:
         hessian = hold_class_sums(hessian, penalty.unrestrained(lam), penalty.outputs)
-    violation = max_abs(jnp.maximum(net.violation(at.coef, at.score, lam), 0))
-    at = at._replace(damping=at.damping + _DAMPING * violation)
     last = last._replace(misses=jnp.where(at.steps == 0, 0, last.misses))
+    is_careful = last.misses >= _PATIENCE
+    flat = _FLAT * max_abs(jnp.maximum(net.violation(at.coef, at.score, lam), 0))
+    at = at._replace(damping=at.damping + jnp.where(is_careful, flat, 0))
 
     piece = _next_piece(hessian, net, tolerance, last, at)
     about = Point(piece, at.score - curve(hessian, at, piece - at.coef))
@@ -93,10 +94,9 @@ def _step(
     move = target - at.coef
     coef = search(hessian, net, at, Point(at.coef, at.score), move, piece).coef
 
-    is_careful = last.misses >= _PATIENCE
     arrived = (max_abs(target - coef) <= 1e-3 * max_abs(move)) & ~is_careful
-    # On a singular piece only the damping limits the move, and the target's signs say nothing.
-    is_firm = total(move * curve(hessian, at, move)) >= 2 * at.damping * total(move * move)
+    # On a singular piece the target runs off, and its signs say nothing.
+    is_firm = total(move * curve(hessian, at, move)) >= flat * total(move * move)
     misses = jnp.where(arrived, 0, jnp.maximum(last.misses + 1, jnp.where(is_firm, 0, _PATIENCE)))
     # NaN is turned down, so that the next step is damped more.
     failed = ~jnp.isfinite(max_abs(move)) | (is_careful & (coef == at.coef).all())
