@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._core import control
+from jaxreg._core import control, shards
 from jaxreg._core.numeric import diagonal, entry, eps, matmul, once, power_of_two, with_entry
 from jaxreg._core.pytree import pytree
 from jaxreg._core.sums import fold_rows, norm, summed
@@ -48,6 +48,8 @@ class Basis:
         n, centre = X.shape[0], self.centre
         if centre is None:
             return matmul(self.root, X.T)
+        if shards.count(X, 0) > 1 and not control.differentiating():
+            return shards.locally(self.whiten_rows, X, out_axis=1)
 
         def fill(result: Array, _: Array, x: Array, index: Array) -> Array:
             block = matmul(self.root[:, 1:], (x - centre).T) + self.root[:, :1]

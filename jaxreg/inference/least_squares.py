@@ -32,6 +32,7 @@ from jaxreg._core.sums import (
     fold_rows,
     largest,
     norm,
+    sum_rows,
     times,
     weighted_sum,
 )
@@ -128,7 +129,7 @@ def _cross_products(X: Array, Y: Array, root_weights: Array, centre: Array | Non
 
     products = in_halves if p + m > MOST_IN_ONE_PRODUCT else in_one
     shapes = jax.eval_shape(products, root_weights, X, Y)
-    sums = fold_rows(
+    sums = sum_rows(
         lambda sofar, *block: [a + b for a, b in zip(sofar, products(*block), strict=True)],
         [jnp.zeros_like(shape) for shape in shapes],
         *(root_weights, X, Y),
@@ -171,7 +172,7 @@ def _by_qr(
         reduced = model_matrix(X, centre, Y) * root_weights[:, None]  # no rows to be rid of
     else:
         empty = jnp.zeros((q, q + Y.shape[1]), X.dtype)
-        if shards.count(X) == 1:
+        if shards.count(X, 0) == 1:
             reduced = fold_rows(add, empty, root_weights, X, Y)
         else:  # the devices' triangles, end to end, have the cross-products of all rows
             stack = shards.each(functools.partial(fold_rows, add, empty), root_weights, X, Y)
