@@ -114,7 +114,9 @@ def _by_subtraction(
         afresh = is_split & (cancelled | (splits.train is not None))
 
         def from_rows(train: CentredMoments) -> CentredMoments:
-            rows = dataclasses.replace(data, weights=splits.training_weights(split, data.weights))
+            # No share exceeds 1, but using `train` keeps XLA from hoisting this out of its loop.
+            same = split + (train.weight > 2)
+            rows = dataclasses.replace(data, weights=splits.training_weights(same, data.weights))
             return moments_of(rows, Rows.all(data))
 
         return control.once_if(afresh, from_rows, train), test
