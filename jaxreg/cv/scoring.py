@@ -209,8 +209,8 @@ def score_rows(
     """
     all_y = shards.whole(spec.y, data.X)  # or each chunk would exchange its own
 
-    def add(carry: _Scored, chunk: Chunk) -> _Scored:
-        running, kept = carry
+    def add(carry: _Scored, first: Array) -> _Scored:
+        (running, kept), chunk = carry, rows.chunk(data, first)
         eta, y = predict(chunk), all_y[chunk.index]
         if kept is not None:
             position = jnp.where(chunk.position < rows.stop, chunk.position, len(kept))
@@ -220,13 +220,7 @@ def score_rows(
             running = running.merge(RunningMoments.of(losses, chunk.weights))
         return running, kept
 
-    def visit(carry: _Scored, first: Array) -> _Scored:
-        chunk = rows.chunk(data, first)
-        if seldom and control.differentiating():  # which visits a chunk even if it is empty
-            return control.once_if(first < rows.stop, lambda carry: add(carry, chunk), carry)
-        return add(carry, chunk)
-
-    running, kept = rows.reduce(data, visit, (running, kept))
+    running, kept = rows.reduce(data, add, (running, kept), seldom)
     if spec.family.quadratic and plan.measure in _SQUARED:
         # Squares that underflow would all tie at 0. For a larger y, a 0 is an exact fit.
         least, size = 100 * jnp.finfo(running.mean.dtype).tiny, data.size[-1]

@@ -14,6 +14,7 @@ from jaxreg._core.numeric import present
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.reductions import total
 from jaxreg._core.sparse import Packed, SparseMatrix
+from jaxreg._core.sums import at_most
 
 T = TypeVar("T")
 
@@ -153,19 +154,32 @@ class Rows:
         even = -(-self.typical // n_devices)
         return even if self.order is None else min(even + 3 * math.isqrt(even), self.typical)
 
-    def reduce(self, data: Data, update: Callable[[T, Array], T], initial: T) -> T:
-        """Call `update` with the first position of each chunk in turn."""
+    def reduce(
+        self, data: Data, update: Callable[[T, Array], T], initial: T, seldom: bool = False
+    ) -> T:
+        """Call `update` with the first position of each chunk in turn.
+
+        An empty chunk must change nothing. `seldom` says that there are usually no rows.
+        """
 
         def step(carry: tuple[Array, T]) -> tuple[Array, T]:
             first, result = carry
             return first + self._chunk_size(data), update(result, first)
 
         start, stop = jnp.asarray(self.start, jnp.int32), self.stop
-        if control.differentiating():
+        if control.differentiating() and seldom:
+            return control.once_if(start < stop, lambda sofar: update(sofar, start), initial)
+        if control.differentiating() or (self._is_one_chunk(data) and not seldom):
             return update(initial, start)
         if data.n_devices > 1:
             stop = start + data.locally(self._longest_share)
         return lax.while_loop(lambda carry: carry[0] < stop, step, (start, initial))[1]
+
+    def _is_one_chunk(self, data: Data) -> bool:
+        """Whether an accelerator may spare itself the loop, and its waits."""
+        most = data.y.shape[0] if self.most is None else self.most
+        alone = not control.on_cpu() and data.n_devices == 1
+        return alone and at_most(most, self._chunk_size(data))
 
     def _chunk_size(self, data: Data) -> int:
         """The size of equal chunks that cover the typical number of rows with little padding."""

@@ -12,7 +12,7 @@ from jaxreg._core import control, implicit, newton, shards
 from jaxreg._core.numeric import entry, eps, matmul, once, ratio, with_entry
 from jaxreg._core.pytree import pytree, static
 from jaxreg._core.status import Status
-from jaxreg._core.sums import symmetric_blocks, weighted_gram
+from jaxreg._core.sums import sum_rows, symmetric_blocks, weighted_gram
 from jaxreg.families.base import Family
 from jaxreg.problems.design import DesignOperator, SparseOperator
 from jaxreg.problems.scaling import hold_class_sums
@@ -113,9 +113,21 @@ class GlmProblem:
 
 def _grams(design: DesignOperator, weights: Array) -> Array:
     """(len(weights), q, q) Z' diag(w) Z for each w."""
-    return weighted_gram(
-        design.x, weights, lambda x: once(dataclasses.replace(design, x=x).dense())
-    )
+    if control.on_cpu():
+        return weighted_gram(
+            design.x, weights, lambda x: once(dataclasses.replace(design, x=x).dense())
+        )
+
+    def add(grams: Array, w: Array, x: Array) -> Array:
+        # Standardised on one side only, the other is the copy that all training sets share. That
+        # spares each a copy of its own, and makes their many small products one.
+        block = dataclasses.replace(design, x=x)
+        products = jnp.inner(w[:, None] * block.dense(), x, precision="highest")
+        return grams + (products - block.correlate(w)[..., None] * block.centre) * block.factors
+
+    m, q = len(weights), len(design.x)
+    zeros, most = jnp.zeros((m, q, q), weights.dtype), max(control.room() // (m * q), 256)
+    return sum_rows(add, zeros, weights, design.x, axis=1, most=most)
 
 
 @pytree

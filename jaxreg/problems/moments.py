@@ -158,8 +158,8 @@ def _between(weights: Array, anchors: Array, shifts: Array) -> CentredMoments:
 def pool(blocks: CentredMoments, included: Array) -> CentredMoments:
     """The sum of the `included` members of a stack of moments. Nothing is subtracted."""
     between = _between(jnp.where(included, blocks.weight, 0), blocks.anchor, blocks.shift)
-    if control.differentiating():
-        within = jnp.where(included[:, None, None], blocks.scatter, 0).sum(0)
+    if control.differentiating() or not control.on_cpu():
+        within = combine_rows(included.astype(blocks.scatter.dtype), blocks.scatter)
         return dataclasses.replace(between, scatter=within + _square(between).scatter)
 
     def add(k: Array, scatter: Array) -> Array:
