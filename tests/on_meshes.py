@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import jaxreg
 
+jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 2)
 
 mesh, first = jax.make_mesh((2,), ("data",)), jax.P("data")
