@@ -126,6 +126,12 @@ def test_new_values_do_not_recompile(caplog):
     assert "Compiling" not in caplog.text
 
 
+def test_jit_may_close_over_a_numpy_batch():
+    (X, *_), ys = batch(3, 40, 5)
+    params = jax.jit(lambda X: jax.vmap(lambda y: jaxreg.ols(X, y).params)(ys))(X)
+    np.testing.assert_allclose(params.T, np.linalg.lstsq(np.c_[np.ones(40), X], ys.T)[0])
+
+
 @pytest.mark.parametrize("p", [6, 300])
 @pytest.mark.parametrize("l1_ratio, solver", [(0, "auto"), (1, "auto"), (0.5, "coordinate")])
 def test_every_product_is_at_full_precision(lockstep, p, l1_ratio, solver):

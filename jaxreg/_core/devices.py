@@ -8,7 +8,7 @@ import jax
 from jax import Array
 from jax.extend.backend import backends
 
-from jaxreg._core.inputs import is_traced
+from jaxreg._core.inputs import untraced
 
 _is_only_device: bool | None = None  # if so, no call need look at its data
 
@@ -31,7 +31,7 @@ def holding(data: Any) -> list[Any]:
     As in JAX, arrays that were never committed to a device yield to those that were, and to a
     default that the caller has set.
     """
-    arrays: list[Any] = [x for x in map(_concrete, jax.tree.leaves(data)) if isinstance(x, Array)]
+    arrays: list[Any] = [x for x in map(untraced, jax.tree.leaves(data)) if isinstance(x, Array)]
     if committed := [x for x in arrays if x.committed]:
         found = set().union(*(x.sharding.device_set for x in committed))
         if len(found) > 1:  # one program cannot span platforms
@@ -55,13 +55,6 @@ def lie_elsewhere(data: Any) -> bool:
 
 def _size(x: Array) -> int:
     return x.size
-
-
-def _concrete(x: Any) -> Any:
-    """What lies under the tracers of a plain `vmap` or `grad`. Under those of `jit`, no array."""
-    while is_traced(x):
-        x = getattr(x, "primal" if hasattr(x, "primal") else "val", None)
-    return x
 
 
 def local(devices: Sequence[Any]) -> list[Any]:

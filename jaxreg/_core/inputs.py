@@ -28,6 +28,13 @@ def is_symbolic(size: Any) -> bool:
     return jax.export.is_symbolic_dim(size)
 
 
+def untraced(x: Any) -> Any:
+    """What lies under the tracers of a plain `vmap` or `grad`. Under those of `jit`, no array."""
+    while is_traced(x):
+        x = getattr(x, "primal" if hasattr(x, "primal") else "val", None)
+    return x
+
+
 def any_traced(*trees: Any) -> bool:
     return any(map(is_traced, jax.tree.leaves(trees)))
 

@@ -19,7 +19,7 @@ from jax.extend.core import find_top_trace
 from jaxreg._core import control, implicit, shards
 from jaxreg._core.capacity import WithinMemory
 from jaxreg._core.host import cores
-from jaxreg._core.inputs import any_traced, as_dtype
+from jaxreg._core.inputs import any_traced, as_dtype, is_traced, untraced
 from jaxreg._core.modes import under_default_modes
 from jaxreg._core.numeric import entry, once
 from jaxreg._core.status import Status
@@ -152,7 +152,7 @@ class Program(Generic[R]):
             self._compiled_lately = False
             make_room()
         if not is_plain_call(args):
-            return self._transformable(*args)
+            return self._transformable(*jax.tree.map(_staged, args))
         args = args if self._is_batch else shards.adopt(args)
         return self._outermost(*args) if control.on_cpu() else self._on_accelerator(*args)
 
@@ -204,6 +204,12 @@ class Program(Generic[R]):
             return _join(parts, size)
         axes = jax.tree.map(lambda each: 0 if each else None, tuple(batched))
         return jax.vmap(self._nested, in_axes=axes)(*args)
+
+
+def _staged(x: Any) -> Any:
+    """Inside `jit`, JAX 0.12 fails on a NumPy batch that `vmap` hands to a `custom_jvp`."""
+    is_batch = is_traced(x) and isinstance(untraced(x), np.ndarray)
+    return once(x) if is_batch and not is_plain_call() else x
 
 
 def _aligned(x: Any) -> Any:
