@@ -29,6 +29,11 @@ def pytest_collection_modifyitems(config, items):
         items[:] = filter(is_wanted, items)
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cpu_only") and not control.on_cpu():
+        pytest.skip("for CPUs only")
+
+
 @pytest.fixture(autouse=True)
 def room_to_compile():
     """jaxreg frees its own programs, but the tests compile many around them."""

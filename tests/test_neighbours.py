@@ -78,6 +78,7 @@ def test_a_bad_member_spoils_no_other():
         jaxreg.knn_cv(Xs[1], ys[1])
 
 
+@pytest.mark.cpu_only
 def test_memory_does_not_grow_with_the_square_of_the_rows():
     X, y = np.zeros((50_000, 2), np.float32), np.zeros(50_000, np.float32)
     compiled = jax.jit(lambda X, y: jaxreg.knn_cv(X, y, measure="mae")).lower(X, y).compile()

@@ -41,6 +41,7 @@ def chunks(monkeypatch):
     return spans
 
 
+@pytest.mark.cpu_only
 def test_a_batch_of_fits_equals_a_loop_and_a_failure_spoils_no_other():
     spoilt = Xs.copy()
     spoilt[5, 0, 0] = np.nan
@@ -63,6 +64,7 @@ def test_chunking_changes_no_bit(options, chunks):
     np.testing.assert_array_equal(chunked, jaxreg.map_batch(product, Xs, ys))
 
 
+@pytest.mark.cpu_only
 def test_slow_members_go_in_small_chunks(monkeypatch, chunks):
     clock = itertools.count()  # every chunk seems to take a second or more
     monkeypatch.setattr(engine, "time", types.SimpleNamespace(perf_counter=clock.__next__))
@@ -90,6 +92,7 @@ def test_shared_arguments_other_axes_and_memory_maps(tmp_path):
     np.testing.assert_allclose(result["s"], (Y.T @ X)[:, :2] ** 2)
 
 
+@pytest.mark.cpu_only
 def test_a_replicate_depends_on_its_key_alone():
     study = jaxreg.simulate(draw, KEY, 40, 2.0)
     with compilations() as compiled:
