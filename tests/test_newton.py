@@ -46,6 +46,15 @@ def test_cold_starts_on_nearly_separable_classes(at_once):
 
 
 @pytest.mark.slow
+def test_a_column_that_others_span_stays_out():
+    X, y = regression(80, 3)
+    levels = np.eye(4)[np.arange(80) % 4]  # balanced, so that the lasso could use all four
+    X, y = np.c_[X, -X[:, 0], levels].astype("f4"), (y + levels @ [2, 4, -2, -4]).astype("f4")
+    fit = jax.jit(lambda X: jaxreg.lasso(X, y, solver="newton"))(X)
+    assert not fit.status.any() and fit.df[-1] == 6 == fit.df.max()
+
+
+@pytest.mark.slow
 def test_each_member_of_a_batch_has_its_own_status():
     rng = np.random.default_rng(0)
     Xs = rng.normal(size=(3, 50, 4))

@@ -57,7 +57,8 @@ def accept_step(
 
     # Over a long step the loss may be far from quadratic, and only its values can tell.
     long = total(move * move) > 1
-    stride = jnp.where(penalty.local(coef, at.lam).unpenalised(at.lam), move, 0)
+    is_open = jnp.isinf(jnp.where(move > 0, penalty.upper, penalty.lower))
+    stride = jnp.where(penalty.local(coef, at.lam).unpenalised(at.lam) & is_open, move, 0)
     suspect = (at.steps >= 5) & (max_abs(stride) > 0.01)
 
     def by_loss(carry: tuple[StepInfo, Array]) -> tuple[StepInfo, Array]:

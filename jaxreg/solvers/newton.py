@@ -14,9 +14,10 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxreg._core import control, inputs
-from jaxreg._core.numeric import clip
+from jaxreg._core.numeric import clip, diagonal, eps
 from jaxreg._core.reductions import max_abs, total
 from jaxreg.penalties.scaled import ScaledPenalty
 from jaxreg.problems.forms import NarrowProblem
@@ -24,7 +25,7 @@ from jaxreg.problems.glm import GlmProblem
 from jaxreg.problems.scaling import hold_class_sums
 from jaxreg.solvers.base import Solution, Solver, Tolerance
 from jaxreg.solvers.descent import Iterate, descend
-from jaxreg.solvers.quadratic_model import Point, curvatures, curve, newton_move, search
+from jaxreg.solvers.quadratic_model import Point, curvatures, curve, masked, newton_move, search
 from jaxreg.solvers.traits import MOST_IN_GROUPS, Traits
 
 _MAX_ITER = 300
@@ -32,6 +33,7 @@ _PATIENCE = 8  # guesses in a row that may miss
 _SLACK = 0.25  # the share of the allowed violation that releases nothing
 _FLAT = 0.01  # per unit of violation: less curvature counts as none, and careful steps add so much
 _JITTER = 32  # in eps
+_SPANNED = 64  # a pivot below so many times what was added to the diagonal counts as 0
 
 # The rest follow from counts of steps and an H100's bandwidth and latencies, not from timings.
 _MOST_FACTORISED = 768  # coefficients, beyond which pivoting's many cheap steps cost less
@@ -56,8 +58,8 @@ def _stopped(net: ScaledPenalty, lam: Array, origin: Array, end: Array) -> Array
 
 def _next_piece(
     hessian: Array, net: ScaledPenalty, tolerance: Tolerance, last: _Guess, at: Iterate
-) -> Array:
-    """Pin what the last target took too far, and release what is pulled away from its pin."""
+) -> tuple[Array, Array]:
+    """The last piece, with what went too far pinned; and that with what pulls away released."""
     lam, trusted = at.lam, (last.misses > 0) & (last.misses < _PATIENCE)
     stopped = _stopped(net, lam, last.piece, last.target)
     origin, kept = (jnp.where(trusted, x, at.coef) for x in (last.target, stopped))
@@ -72,7 +74,37 @@ def _next_piece(
     ones = jnp.ones_like(score)
     stiffness = net.inner(curvatures(hessian, at), ones) / net.inner(ones, ones) + at.damping
     alone = _stopped(net, lam, origin, net.prox(score + stiffness * origin, stiffness, lam))
-    return jnp.where(pinned & pulled & allowed, (origin + alone) / 2, kept)
+    return kept, jnp.where(pinned & pulled & allowed, (origin + alone) / 2, kept)
+
+
+def _solve_on(
+    hessian: Array, net: ScaledPenalty, at: Iterate, kept: Array, piece: Array
+) -> tuple[Array, Array]:
+    """`piece`, less the releases that are of no use, and its target.
+
+    A column that the free ones span shares their violation. Were it let in for that, it would
+    share their weight too, and the fit would be neither sparse nor well determined.
+    """
+    lam = at.lam
+    if not net.separable:
+        about = Point(piece, at.score - curve(hessian, at, piece - at.coef))
+        return piece, piece + newton_move(hessian, net, at, about, _JITTER)
+    free, ridge, is_new = net.free(piece, lam), net.curvature(piece, lam), piece != kept
+    score = at.score - curve(hessian, at, kept - at.coef) - ridge * kept
+    gradient = jnp.where(free, score - net.threshold(lam) * jnp.sign(piece), 0)
+    added = _JITTER * eps(piece) * (curvatures(hessian, at) + ridge) + at.damping
+    system = masked(hessian, free, ridge + added)
+
+    # With the new columns last, each pivot and score is what those before leave of it.
+    order = jnp.argsort(is_new, stable=True)
+    lower = lax.linalg.cholesky(system[order][:, order], symmetrize_input=False)
+    root, gradient = diagonal(lower), gradient[order]
+    left = solve_triangular(lower, gradient, lower=True) * root
+    is_spanned = is_new[order] & (root**2 < _SPANNED * added[order])
+    idle = is_spanned & (jnp.abs(left) < jnp.abs(gradient) / 2)
+    move = cho_solve((lower + jnp.diag(idle / eps(root)), True), gradient)
+    idle, move = (x[jnp.argsort(order)] for x in (idle, move))
+    return jnp.where(idle, kept, piece), jnp.where(idle | ~free, kept, kept + move)
 
 
 def _step(
@@ -88,9 +120,7 @@ def _step(
     flat = _FLAT * max_abs(jnp.maximum(net.violation(at.coef, at.score, lam), 0))
     at = at._replace(damping=at.damping + jnp.where(is_careful, flat, 0))
 
-    piece = _next_piece(hessian, net, tolerance, last, at)
-    about = Point(piece, at.score - curve(hessian, at, piece - at.coef))
-    target = piece + newton_move(hessian, net, at, about, _JITTER)
+    piece, target = _solve_on(hessian, net, at, *_next_piece(hessian, net, tolerance, last, at))
     move = target - at.coef
     coef = search(hessian, net, at, Point(at.coef, at.score), move, piece).coef
 

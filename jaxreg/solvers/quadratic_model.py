@@ -31,9 +31,9 @@ def curvatures(hessian: Array, at: Iterate) -> Array:
     return jnp.resize(jnp.maximum(diagonal(hessian), eps(hessian)), at.coef.shape)
 
 
-def _by_factoring(system: Array, free: Array, jitter: Array, gradient: Array) -> Array:
-    system = jnp.where(free[:, None] & free, system, 0) + jnp.diag(jnp.where(free, jitter, 1))
-    return cho_solve(cho_factor(system), gradient)
+def masked(system: Array, free: Array, added: Array) -> Array:
+    """With `added` on the diagonal where `free`, and the identity elsewhere."""
+    return jnp.where(free[:, None] & free, system, 0) + jnp.diag(jnp.where(free, added, 1))
 
 
 def _by_woodbury(gram: Array, free: Array, ridge: Array, relief: Array, gradient: Array) -> Array:
@@ -43,8 +43,7 @@ def _by_woodbury(gram: Array, free: Array, ridge: Array, relief: Array, gradient
     (outputs, columns).
     """
     kept, identity = free[0], jnp.eye(len(gram), dtype=gram.dtype)
-    shared = gram * kept[:, None] * kept + jnp.diag(jnp.where(kept, ridge[0], 1))
-    root = solve_triangular(jnp.linalg.cholesky(shared), identity, lower=True)
+    root = solve_triangular(jnp.linalg.cholesky(masked(gram, kept, ridge[0])), identity, lower=True)
     inverse = cross(root, root)
     plain = matmul(gradient, inverse)
     capacitance = cho_factor(identity - inverse * cross(relief, relief))
@@ -54,10 +53,10 @@ def _by_woodbury(gram: Array, free: Array, ridge: Array, relief: Array, gradient
 
 
 def newton_move(hessian: Array, net: Any, at: Iterate, point: Point, jitter: float) -> Array:
-    """Newton's step from `point` in its free coefficients, with `jitter` eps more curvature."""
+    """Newton's step from `point` in its free groups, with `jitter` eps more curvature."""
     coef, lam = point.coef, at.lam
     free, ridge = net.free(coef, lam), net.curvature(coef, lam)
-    extra = 0 if net.separable else net.extra_curvature(coef, lam)
+    extra = net.extra_curvature(coef, lam)
     added = jitter * eps(coef) * (curvatures(hessian, at) + ridge + extra) + at.damping
     gradient = jnp.where(free, point.score - net.gradient(coef, lam), 0)
     if len(hessian) < len(coef) and net.group is None and not net.bounded:
@@ -65,7 +64,7 @@ def newton_move(hessian: Array, net: Any, at: Iterate, point: Point, jitter: flo
         parts = free, ridge + extra + added, relief, gradient
         return _by_woodbury(hessian, *(x.reshape(net.outputs, -1) for x in parts))
     system = for_all_outputs(hessian, len(coef)) + net.hessian(coef, lam)
-    return _by_factoring(system, free, added, gradient)
+    return cho_solve(cho_factor(masked(system, free, added)), gradient)
 
 
 def search(
