@@ -26,6 +26,14 @@ def test_within_budget(name: str) -> None:
     assert trips <= budget
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.scratch])
+def test_scratch_within_budget(name: str) -> None:
+    if not h100.device():
+        pytest.skip("needs JAX's CUDA plugin")
+    assert h100.compiled(CASES[name].count(members=2).program).scratch <= CASES[name].scratch
+
+
 def nested(n: Array) -> tuple[Array, Array]:
     """Three fixed turns, each with a loop of n turns and a branching."""
 
