@@ -158,6 +158,20 @@ def test_separation_that_the_solver_passes_in_few_steps(dtype):
             assert (fit.status == jaxreg.Status.SEPARATED).tolist() == want
 
 
+@pytest.mark.slow
+def test_separation_beside_an_outlier():
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        X = rng.normal(size=(40, 10))
+        y = response_for("binomial", rng, X)
+        X[0, 0] = 1e6 * (2 * y[0] - 1) * np.sign(X[1:, 0] @ (y[1:] - y[1:].mean()))
+        X[:, 1] = np.arange(40) == 1  # which fits its one row exactly
+        with pytest.warns(jaxreg.ConvergenceWarning, match="separate the data"):
+            jaxreg.lasso(
+                X, y, [0.3, 0.1, 0.03], family="binomial", penalty_factor=np.arange(10) > 2
+            )
+
+
 def test_flat_directions_are_not_taken_for_separation():
     rng = np.random.default_rng(0)
     for _ in range(10):

@@ -19,6 +19,8 @@ from jaxreg.solvers.base import Solution
 _FAR = 100  # in standardised coefficients
 _NEAR = 0.01  # of that
 _FILTER_PASSES = 4
+_JITTER = 32  # in eps
+_STRIDE, _MOST_STEPS = 0.01, 9
 
 
 def is_unbounded(here: Array, ahead: Array, behind: Array) -> Array:
@@ -27,22 +29,49 @@ def is_unbounded(here: Array, ahead: Array, behind: Array) -> Array:
     return steep_behind & ~(ahead - here > 1e-4 * jnp.fmin(behind - here, 1))
 
 
+def _filtered(hessian: Array, ridge: Array | float, passes: Array | int, vector: Array) -> Array:
+    """The part of `vector` that has less curvature than `ridge`."""
+    identity = jnp.eye(len(hessian), dtype=hessian.dtype)
+    lower = lax.linalg.cholesky(hessian + ridge * identity, symmetrize_input=False)
+    return lax.fori_loop(0, passes, lambda _, x: ridge * cho_solve((lower, True), x), vector)
+
+
+def _walk_on(
+    problem: GlmProblem, penalty: ScaledPenalty, coef: Array, free: Array, width: int
+) -> tuple[Array, Array, Array]:
+    """A fit some Newton steps further, and the Hessian there with its coordinates.
+
+    Beside an outlier, a finite direction can be as flat as an unbounded one, and mixes with it
+    until it has converged. At an ordinary optimum the first step is too short to be taken.
+    """
+    ridge, size = _JITTER * eps(coef), min(width * penalty.outputs, len(coef))
+
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        _, coef, _, _, turns = state
+        flat, hessian = hessian_over(problem, penalty, coef, free, width, own=True)
+        inside = free[flat]
+        hessian = jnp.where(inside[:, None] & inside, hessian, jnp.eye(size, dtype=coef.dtype))
+        move = _filtered(hessian, ridge, 1, jnp.where(free, problem.score(coef), 0)[flat]) / ridge
+        ahead = jnp.clip(coef.at[flat].add(move), penalty.lower, penalty.upper)
+        strides = (max_abs(ahead - coef) > _STRIDE) & (problem.loss(ahead) < problem.loss(coef))
+        ahead, turns = jnp.where(strides, ahead, coef), jnp.where(strides, turns - 1, 0)
+        return coef, ahead, flat, hessian, turns
+
+    blank = jnp.zeros(size, jnp.int32), jnp.zeros((size, size), coef.dtype)
+    start: tuple[Array, ...] = (coef, coef, *blank, jnp.int32(_MOST_STEPS))
+    coef, _, flat, hessian, _ = lax.while_loop(lambda state: state[-1] > 0, step, start)
+    return coef, flat, hessian
+
+
 def _separates(
     problem: GlmProblem, penalty: ScaledPenalty, coef: Array, free: Array, width: int
 ) -> Array:
-    flat, hessian = hessian_over(problem, penalty, coef, free, width, own=True)
-    inside, identity = free[flat], jnp.eye(len(flat), dtype=coef.dtype)
-    hessian = jnp.where(inside[:, None] & inside, hessian, identity)
-    reach = _FAR + 4 * max_abs(jnp.where(free, coef, 0))  # back past where the solver set out
+    coef, flat, hessian = _walk_on(problem, penalty, coef, free, width)
 
-    def direction(ridge: Array, passes: Array, start: Array) -> Array:
-        lower = lax.linalg.cholesky(hessian + ridge * identity, symmetrize_input=False)
-        kept = jnp.where(inside, start[flat], 0)
-        kept = lax.fori_loop(0, passes, lambda _, x: ridge * cho_solve((lower, True), x), kept)
-        return jnp.zeros_like(coef).at[flat].set(kept * ratio(reach, max_abs(kept)))
-
-    def runs_off(candidate: tuple[Array, Array, Array]) -> Array:
-        far = direction(*candidate)
+    def runs_off(candidate: tuple[Array, ...]) -> Array:
+        ridge, passes, start, reach = candidate
+        kept = _filtered(hessian, ridge, passes, jnp.where(free, start, 0)[flat])
+        far = jnp.zeros_like(coef).at[flat].set(kept * ratio(reach, max_abs(kept)))
         # Far out a loss may overflow and tell nothing, so it must not rise nearby either.
         points = coef + jnp.asarray([0, 1, _NEAR, -1], coef.dtype)[:, None] * far
         # Bounds hold ahead. Behind, they would make an aliased direction look steep.
@@ -50,11 +79,14 @@ def _separates(
         losses = control.each(problem.loss, points)
         return is_unbounded(losses[0], losses[1:3], losses[3]).all() & jnp.isfinite(total(far))
 
-    # Newton's step, and the part of the fit that has next to no curvature, at two thresholds.
-    ridges = jnp.asarray([32 * eps(coef), eps(coef) ** 0.45, eps(coef) ** 0.25], coef.dtype)
-    passes = jnp.asarray([1, _FILTER_PASSES, _FILTER_PASSES], jnp.int32)
-    starts = jnp.stack([problem.score(coef), coef, coef])
-    return lax.map(runs_off, (ridges, passes, starts)).any()
+    # Newton's step at two lengths, and the part of the fit that has next to no curvature, at two
+    # thresholds. The longer reach goes back past where the solver set out.
+    small, score = eps(coef), problem.score(coef)
+    ridges = jnp.asarray([_JITTER * small] * 2 + [small**0.45, small**0.25], coef.dtype)
+    passes = jnp.asarray([1, 1, _FILTER_PASSES, _FILTER_PASSES], jnp.int32)
+    starts = jnp.stack([score, score, coef, coef])
+    reaches = _FAR + jnp.asarray([0, 4, 4, 4], coef.dtype) * max_abs(jnp.where(free, coef, 0))
+    return lax.map(runs_off, (ridges, passes, starts, reaches)).any()
 
 
 def examined(
