@@ -35,7 +35,7 @@ _most_bytes = contextvars.ContextVar("most_bytes", default=_MOST_BYTES)
 def on_cpu() -> bool:
     """Whether the default device is a CPU, which entry points see to for data that lie on one.
 
-    This affects speed only, never results.
+    This affects speed, and results only within their tolerance or where an optimum is not unique.
     """
     return devices.platform() == "cpu"
 

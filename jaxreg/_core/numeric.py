@@ -65,6 +65,13 @@ def diagonal(matrix: Array) -> Array:
     return matrix.ravel()[:: len(matrix) + 1]
 
 
+def masked(system: Array, free: Array, added: Array | float = 0) -> Array:
+    """With `added` on the diagonal where `free`, and the identity elsewhere."""
+    return jnp.where(free[:, None] & free, system, 0) + jnp.diag(
+        jnp.where(free, added, 1).astype(system.dtype)
+    )
+
+
 def bits(x: Array) -> Array:
     """The bit pattern of |x|. These integers sort as the floats do, with NaN on top."""
     return lax.bitcast_convert_type(jnp.abs(x), np.dtype(f"int{8 * x.dtype.itemsize}"))

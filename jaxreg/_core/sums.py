@@ -116,8 +116,7 @@ def weighted_gram(
         return gram + jnp.block([[upper], [upper[:, q // 2 :].T, corner]])
 
     # A stack makes a weighted copy of each block for every w.
-    entries = 2**18 if control.on_cpu() else control.room()
-    most = max(entries // q // len(weights), 256) if is_stack else None
+    most = max(2**18 // q // len(weights), 256) if is_stack else None
     zeros = jnp.zeros((*weights.shape[:-1], q, q), weights.dtype)
     return sum_rows(add, zeros, weights, columns, axis=1, most=most)
 

@@ -33,7 +33,7 @@ def padded_length(n: int, k: int) -> int:
 
 def block_size(n: int, wanted: int) -> int:
     """Queries to take at once, in equal blocks whose distances to n rows fit in cache."""
-    most = max((2**19 if control.on_cpu() else 2**26) // n, 1)
+    most = max((2**19 if control.on_cpu() else control.room()) // n, 1)
     return -(-wanted // -(-wanted // most))
 
 

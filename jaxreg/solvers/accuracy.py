@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from jaxreg._core import control
-from jaxreg._core.numeric import diagonal, entry, eps
+from jaxreg._core.numeric import diagonal, entry, eps, masked
 from jaxreg._core.reductions import first, max_abs, total
 from jaxreg.penalties.scaled import ScaledPenalty
 from jaxreg.problems.forms import Problem, hessian_over
@@ -80,8 +80,7 @@ def by_cholesky(
     scale = jnp.sqrt(jnp.maximum(diagonal(hessian), 0))
     if outputs > 1 and not problem.quadratic:
         hessian = hold_class_sums(hessian, free, outputs)
-    hessian += penalty.hessian(coef, lam)
-    hessian = jnp.where(free[:, None] & free, hessian, jnp.eye(len(coef), dtype=coef.dtype))
+    hessian = masked(hessian + penalty.hessian(coef, lam), free)
 
     lower = lax.linalg.cholesky(hessian, symmetrize_input=False)
 

@@ -17,7 +17,7 @@ from jaxreg.penalties.scaled import ScaledPenalty
 from jaxreg.problems.forms import NarrowProblem, Problem
 from jaxreg.problems.glm import GlmProblem
 from jaxreg.solvers.base import Solution, Tolerance
-from jaxreg.solvers.separation import is_unbounded
+from jaxreg.solvers.separation import STRIDE, is_unbounded
 
 _FAR = 100  # strides
 
@@ -59,7 +59,7 @@ def accept_step(
     long = total(move * move) > 1
     is_open = jnp.isinf(jnp.where(move > 0, penalty.upper, penalty.lower))
     stride = jnp.where(penalty.local(coef, at.lam).unpenalised(at.lam) & is_open, move, 0)
-    suspect = (at.steps >= 5) & (max_abs(stride) > 0.01)
+    suspect = (at.steps >= 5) & (max_abs(stride) > STRIDE)
 
     def by_loss(carry: tuple[StepInfo, Array]) -> tuple[StepInfo, Array]:
         info, points = carry

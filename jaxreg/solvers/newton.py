@@ -17,7 +17,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxreg._core import control, inputs
-from jaxreg._core.numeric import clip, diagonal, eps
+from jaxreg._core.numeric import clip, diagonal, eps, masked
 from jaxreg._core.reductions import max_abs, total
 from jaxreg.penalties.scaled import ScaledPenalty
 from jaxreg.problems.forms import NarrowProblem
@@ -25,7 +25,7 @@ from jaxreg.problems.glm import GlmProblem
 from jaxreg.problems.scaling import hold_class_sums
 from jaxreg.solvers.base import Solution, Solver, Tolerance
 from jaxreg.solvers.descent import Iterate, descend
-from jaxreg.solvers.quadratic_model import Point, curvatures, curve, masked, newton_move, search
+from jaxreg.solvers.quadratic_model import Point, curvatures, curve, newton_move, search
 from jaxreg.solvers.traits import MOST_IN_GROUPS, Traits
 
 _MAX_ITER = 300

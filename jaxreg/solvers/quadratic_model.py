@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import cho_factor, cho_solve, solve_triangular
 
-from jaxreg._core.numeric import cross, diagonal, entry, eps, matmul
+from jaxreg._core.numeric import cross, diagonal, entry, eps, masked, matmul
 from jaxreg._core.reductions import argmax_abs, total
 from jaxreg.penalties.scaled import ScaledPenalty
 from jaxreg.problems.forms import for_all_outputs
@@ -29,11 +29,6 @@ def curve(hessian: Array, at: Iterate, moves: Array) -> Array:
 def curvatures(hessian: Array, at: Iterate) -> Array:
     """(p,) the Hessian's diagonal for every output, kept above 0."""
     return jnp.resize(jnp.maximum(diagonal(hessian), eps(hessian)), at.coef.shape)
-
-
-def masked(system: Array, free: Array, added: Array) -> Array:
-    """With `added` on the diagonal where `free`, and the identity elsewhere."""
-    return jnp.where(free[:, None] & free, system, 0) + jnp.diag(jnp.where(free, added, 1))
 
 
 def _by_woodbury(gram: Array, free: Array, ridge: Array, relief: Array, gradient: Array) -> Array:

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from jaxreg._core import control
-from jaxreg._core.numeric import entry, eps, ratio
+from jaxreg._core.numeric import entry, eps, masked, ratio
 from jaxreg._core.reductions import max_abs, total
 from jaxreg.penalties.scaled import ScaledPenalty
 from jaxreg.problems.forms import hessian_over
@@ -20,7 +20,8 @@ _FAR = 100  # in standardised coefficients
 _NEAR = 0.01  # of that
 _FILTER_PASSES = 4
 _JITTER = 32  # in eps
-_STRIDE, _MOST_STEPS = 0.01, 9
+_MOST_STEPS = 9
+STRIDE = 0.01  # a step this long at a fit that seems converged may be part of an endless run
 
 
 def is_unbounded(here: Array, ahead: Array, behind: Array) -> Array:
@@ -49,11 +50,10 @@ def _walk_on(
     def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
         _, coef, _, _, turns = state
         flat, hessian = hessian_over(problem, penalty, coef, free, width, own=True)
-        inside = free[flat]
-        hessian = jnp.where(inside[:, None] & inside, hessian, jnp.eye(size, dtype=coef.dtype))
+        hessian = masked(hessian, free[flat])
         move = _filtered(hessian, ridge, 1, jnp.where(free, problem.score(coef), 0)[flat]) / ridge
         ahead = jnp.clip(coef.at[flat].add(move), penalty.lower, penalty.upper)
-        strides = (max_abs(ahead - coef) > _STRIDE) & (problem.loss(ahead) < problem.loss(coef))
+        strides = (max_abs(ahead - coef) > STRIDE) & (problem.loss(ahead) < problem.loss(coef))
         ahead, turns = jnp.where(strides, ahead, coef), jnp.where(strides, turns - 1, 0)
         return coef, ahead, flat, hessian, turns
 

@@ -119,7 +119,11 @@ class Refitter(NamedTuple):
         gathered, (q, n) = self.null_hessian is None, self.problem.design.x.shape
         q, outputs = self.capacity if gathered else q, self.objective.penalty.outputs
         entries = outputs**2 * q * (n + q)
-        return min(max(2**18 // entries, 8), 64) if control.on_cpu() else max(2**26 // entries, 1)
+        return (
+            min(max(2**18 // entries, 8), 64)
+            if control.on_cpu()
+            else max(control.room() // entries, 1)
+        )
 
     def _coordinates(self, columns: Array) -> Array:
         free = self.objective.scaling.pack(columns, True) & self.objective.eligible
